@@ -1,0 +1,3 @@
+mod statements;
+
+pub use statements::{Script, sql};
