@@ -1,0 +1,94 @@
+//! One ensemble member: its view of the table, its cache, and how to read its logits.
+
+use super::bars::Rebinning;
+use super::plan::MemberPlan;
+use crate::error::refuse;
+use crate::network::{Cache, Labels};
+use crate::preprocess::target::TargetScale;
+use crate::preprocess::{Input, Pipeline, Shuffler};
+use crate::stats::softmax;
+use crate::table::{Table, pick};
+use crate::weights::Pretrained;
+use crate::{Job, Result};
+
+/// A member before its training rows go through the network.
+pub(crate) struct Prepared {
+    pub pipeline: Pipeline,
+    pub matrix: Vec<Vec<f64>>,
+    pub labels: Labels,
+    readout: Readout,
+}
+
+pub(crate) struct Member {
+    pub pipeline: Pipeline,
+    cache: Cache,
+    readout: Readout,
+}
+
+enum Readout {
+    /// The code under which the network saw each class.
+    Classes(Vec<usize>),
+    Buckets(Rebinning),
+}
+
+impl Prepared {
+    /// A regression table's labels must be standardised.
+    pub fn new(pretrained: &Pretrained, table: &Table, mut plan: MemberPlan<impl Shuffler>) -> Self {
+        let input = |&source: &usize| Input {
+            source,
+            categorical: table.categorical[source],
+            values: pick(&table.columns[source], &plan.rows),
+        };
+        let inputs: Vec<_> = plan.features.iter().map(input).collect();
+        let recipe = &pretrained.recipe;
+        let (pipeline, matrix) = Pipeline::fit(recipe, &recipe.views[plan.view], &inputs, &mut plan.shuffler);
+
+        let labels = pick(&table.labels, &plan.rows);
+        let (labels, readout) = if plan.class_codes.is_empty() {
+            let (scale, numbers) = TargetScale::fit(plan.target_transform, &labels);
+            let rebinning = Rebinning::new(&pretrained.network.borders, |border| scale.invert(border));
+            (Labels::Numbers(numbers.into_iter().map(|y| y as f32).collect()), Readout::Buckets(rebinning))
+        } else {
+            let codes = labels.into_iter().map(|class| plan.class_codes[class as usize] as u32).collect();
+            (Labels::Classes { codes, count: plan.class_codes.len() }, Readout::Classes(plan.class_codes))
+        };
+        Self { pipeline, matrix, labels, readout }
+    }
+
+    pub fn fit(self, pretrained: &Pretrained, job: &Job, share: f64) -> Result<Member> {
+        let cache = pretrained.network.fit(&self.matrix, &self.labels, job, share)?;
+        Ok(Member { pipeline: self.pipeline, cache, readout: self.readout })
+    }
+}
+
+impl Member {
+    /// For each row of `matrix`, the probability of each class or of each common bucket.
+    pub fn distributions(
+        &self,
+        pretrained: &Pretrained,
+        matrix: &[Vec<f64>],
+        job: &Job,
+    ) -> Result<Vec<Vec<f64>>> {
+        let logits = pretrained.network.predict(&self.cache, matrix, job)?.to_vec2::<f32>()?;
+        if logits.iter().flatten().any(|logit| !logit.is_finite()) {
+            refuse!("the network's answer overflowed; the weights may be damaged");
+        }
+        let cooled = |logit: f32| f64::from(logit) / pretrained.recipe.temperature;
+        let distribution = |logits: Vec<f32>| match &self.readout {
+            Readout::Classes(codes) => {
+                let mut probabilities: Vec<_> = codes.iter().map(|&code| cooled(logits[code])).collect();
+                softmax(&mut probabilities);
+                probabilities
+            }
+            Readout::Buckets(rebinning) => {
+                rebinning.apply(&mut logits.into_iter().map(cooled).collect::<Vec<_>>())
+            }
+        };
+        Ok(logits.into_iter().map(distribution).collect())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let readout = if let Readout::Buckets(rebinning) = &self.readout { rebinning.bytes() } else { 0 };
+        self.cache.bytes() + self.pipeline.bytes() + readout
+    }
+}

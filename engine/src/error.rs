@@ -1,0 +1,63 @@
+use bytesize::ByteSize;
+
+/// Why a fit or a prediction failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The data or the options cannot be used. The message names the cause and the way out.
+    #[error("{0}")]
+    Input(String),
+    /// A weights file is missing, damaged or of a kind that is not implemented.
+    #[error("cannot use the weights '{file}': {problem}")]
+    Weights {
+        /// The file, folder or name that was asked for.
+        file: String,
+        /// What was expected of it.
+        problem: String,
+    },
+    /// The fit was refused before it began.
+    #[error(
+        "the fit needs about {} of memory but {} is available; lower max_context_rows or estimators, \
+         exclude columns, or allow more memory",
+        ByteSize(*.needed as u64),
+        ByteSize(*.available as u64)
+    )]
+    OutOfMemory {
+        /// Estimated peak, in bytes.
+        needed: usize,
+        /// What the machine or the memory limit leaves, in bytes.
+        available: usize,
+    },
+    /// [`Job::cancel`](crate::Job::cancel) was called.
+    #[error("cancelled")]
+    Cancelled,
+    /// A tensor operation failed.
+    #[error(transparent)]
+    Tensor(#[from] candle_core::Error),
+    /// An Arrow operation failed.
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+/// The result of an engine call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns an [`Error::Input`] with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::Error::Input(format!($($message)*)))
+    };
+}
+pub(crate) use refuse;
+
+/// Lists items for a message, cutting a long list short.
+pub fn listed(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    const SHOWN: usize = 25;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| format!("'{item}'")).collect();
+    match items.count() {
+        0 if shown.is_empty() => "none".into(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

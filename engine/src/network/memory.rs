@@ -1,0 +1,51 @@
+//! How much memory the network needs, known before it runs.
+
+use super::config::Version;
+use super::{Cache, Network};
+use crate::ops::KeyValues;
+
+const F32: usize = size_of::<f32>();
+
+impl Cache {
+    pub fn bytes(&self) -> usize {
+        let attended = self.column_summaries.iter().chain(self.context.iter().flatten()).chain(&self.decoder);
+        attended.map(KeyValues::bytes).chain(self.scales.iter().map(|scale| scale.bytes())).sum()
+    }
+}
+
+impl Network {
+    /// The size of one [`Cache`]. `classes` is 0 for regression.
+    pub fn cache_bytes(&self, rows: usize, columns: usize, classes: usize) -> usize {
+        let config = &self.config;
+        let head_size = config.row_width() / config.icl_num_heads;
+        let decoder =
+            if classes > 0 { config.decoder_num_heads * config.decoder_head_dim + classes } else { 0 };
+        let per_row = config.nlayers * 2 * config.cached_kv_heads() * head_size + decoder;
+        let per_column =
+            config.dist_embed_num_blocks * 2 * config.dist_embed_num_inducing_points * config.embed_dim;
+        let ranks = if config.version == Version::V3_5 { rows.min(config.cell_ecdf_num_buckets) } else { 0 };
+        (rows * per_row + columns * per_column) * self.backend.cache_number_bytes()
+            + columns * (ranks + 2) * 3 * size_of::<f64>()
+    }
+
+    /// What one fit holds at its peak, beside its cache and the threads' blocks.
+    pub fn fit_bytes(&self, rows: usize, columns: usize) -> usize {
+        let standardized = rows * columns * 3 * F32;
+        let kept = Some(self.cell_bytes(rows, columns)).filter(|&bytes| bytes <= self.kept_cell_bytes);
+        // Every row's embedding, keys and values.
+        let in_context = rows * self.config.row_width() * (F32 + 2 * self.backend.cache_number_bytes());
+        standardized + kept.unwrap_or(0) + in_context
+    }
+
+    /// What one thread holds while it works on a block of rows, or on a whole column of `rows`.
+    pub fn thread_bytes(&self, rows: usize, columns: usize) -> usize {
+        let config = &self.config;
+        let cells = 3 * self.cell_bytes(self.block_rows(), columns + config.feat_agg_num_cls_tokens);
+        let activations = self.block_rows() * config.row_width() * (6 + config.ff_factor) * F32;
+        (cells + activations).max(3 * self.cell_bytes(rows, 1))
+    }
+
+    pub(super) fn cell_bytes(&self, rows: usize, columns: usize) -> usize {
+        rows * columns * self.config.embed_dim * F32
+    }
+}

@@ -1,0 +1,126 @@
+//! The fused operations that the network is written in.
+//!
+//! Tokens are f32 tensors of `[groups, tokens, width]`, with attention heads side by side in `width`.
+//! Attention stays within a group: a column, a row, or the whole table. Every operation gives a token
+//! a result that does not depend on the tokens passed along with it.
+
+mod cpu;
+#[cfg(test)]
+mod plain;
+#[cfg(test)]
+mod tests;
+
+use candle_core::{Result, Tensor};
+
+pub(crate) use cpu::Cpu;
+#[cfg(test)]
+pub(crate) use plain::Plain;
+
+/// The number format of matrix products. Sums and all other arithmetic are always f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// bf16 where the processor multiplies it natively, else f32.
+    #[default]
+    Auto,
+    /// Matches the reference package's f32 mode.
+    F32,
+    /// Halves the cache. Emulated, and so slower than f32, without AVX-512 bf16.
+    Bf16,
+}
+
+pub(crate) trait Backend: Send + Sync {
+    /// How many tokens to pass to an operation at once.
+    fn block_tokens(&self) -> usize;
+
+    /// Bytes per number in [`KeyValues`].
+    fn cache_number_bytes(&self) -> usize;
+
+    fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>>;
+
+    /// RMS norm of each run of `gain.len()` channels.
+    fn rms_norm(&self, x: &Tensor, gain: &Tensor) -> Result<Tensor>;
+
+    /// Rotary positions: turns channel `i` of each head with channel `i + head_size / 2`.
+    fn rotate(&self, x: &Tensor, rotation: &Rotation) -> Result<Tensor>;
+
+    /// `x * scale * (1 + tanh(gate))`, with one `scale` for each channel.
+    fn gate(&self, x: &Tensor, scale: &Tensor, gate: &Tensor) -> Result<Tensor>;
+
+    /// Lays out keys and values for [`Self::attend`]. One value head may serve all key heads.
+    fn key_values(&self, keys: Heads, values: Heads) -> Result<KeyValues>;
+
+    /// Softmax attention over the keys of all `parts`. Neighbouring query heads share a key head
+    /// when there are fewer of those.
+    fn attend(&self, queries: Heads, parts: &[KeyValues]) -> Result<Tensor>;
+}
+
+pub(crate) struct LinearWeights {
+    /// `[outputs, inputs]`
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    /// Whether inputs are first divided by their root mean square.
+    pub normalize: bool,
+    /// Whether to stay in f32 whatever the precision.
+    pub exact: bool,
+}
+
+pub(crate) trait Linear: Send + Sync {
+    fn apply(&self, x: &Tensor, then: Then) -> Result<Tensor>;
+}
+
+/// What a linear layer does with its product.
+#[derive(Clone, Copy)]
+pub(crate) enum Then<'a> {
+    Keep,
+    Gelu,
+    Add(&'a Tensor),
+}
+
+/// Tokens whose width is split into attention heads.
+#[derive(Clone, Copy)]
+pub(crate) struct Heads<'a> {
+    pub tokens: &'a Tensor,
+    pub size: usize,
+}
+
+/// Cosines and sines of `[positions, head_size / 2]`.
+pub(crate) struct Rotation {
+    pub cos: Tensor,
+    pub sin: Tensor,
+}
+
+/// Keys and values of `[groups, heads, _, _]`. The layout of the last two axes is the back end's own.
+#[derive(Clone)]
+pub(crate) struct KeyValues {
+    keys: Tensor,
+    values: Tensor,
+}
+
+impl KeyValues {
+    /// Keys in each group.
+    pub fn len(&self) -> usize {
+        self.keys.dims()[2]
+    }
+
+    pub fn bytes(&self) -> usize {
+        [&self.keys, &self.values].iter().map(|t| t.elem_count() * t.dtype().size_in_bytes()).sum()
+    }
+
+    pub fn groups(&self, range: std::ops::Range<usize>) -> Result<Self> {
+        self.map(|tensor| tensor.narrow(0, range.start, range.len()))
+    }
+
+    /// Copies the first heads, so that the others can be freed.
+    pub fn first_heads(&self, heads: usize) -> Result<Self> {
+        self.map(|tensor| tensor.narrow(1, 0, heads)?.force_contiguous())
+    }
+
+    pub fn join_groups(parts: &[&Self]) -> Result<Self> {
+        let (keys, values): (Vec<_>, Vec<_>) = parts.iter().map(|part| (&part.keys, &part.values)).unzip();
+        Ok(Self { keys: Tensor::cat(&keys, 0)?, values: Tensor::cat(&values, 0)? })
+    }
+
+    fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        Ok(Self { keys: change(&self.keys)?, values: change(&self.values)? })
+    }
+}

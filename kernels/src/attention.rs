@@ -1,0 +1,276 @@
+//! Fused attention that never holds more than one block of scores.
+//!
+//! Each lane is a query. Softmax then needs no step across lanes, both products use the register tile
+//! with keys and values broadcast, and a query's result cannot depend on its neighbours.
+
+use rten_simd::ops::{BitOps, IntOps, NumOps};
+use rten_simd::{Isa, Simd};
+
+use crate::Rows;
+use crate::machine::{Machine, Vector};
+use crate::tile::{Aligned, Left, multiply, with_vectors};
+
+/// Queries that take each part's keys in turn while those are in cache.
+const QUERIES_PER_PASS: usize = 192;
+
+#[inline(always)]
+pub(crate) fn pack_keys<M: Machine>(machine: M, keys: Rows, groups: usize, size: usize) -> Vec<f32> {
+    let (count, heads, depth) = (keys.count / groups, keys.width / size, size.div_ceil(M::PER_WORD));
+    let mut words = vec![0.0; groups * heads * count * depth];
+    for (group, words) in words.chunks_mut(heads * count * depth).enumerate() {
+        for key in 0..count {
+            for (head, numbers) in keys.row(group * count + key).chunks(size).enumerate() {
+                machine.write_row(numbers, 1.0, &mut words[(head * count + key) * depth..]);
+            }
+        }
+    }
+    words
+}
+
+/// The sum runs over keys, so bf16 pairs those.
+#[inline(always)]
+pub(crate) fn pack_values<M: Machine>(machine: M, values: Rows, groups: usize, size: usize) -> Vec<f32> {
+    let (count, heads) = (values.count / groups, values.width / size);
+    let depth = count.div_ceil(M::PER_WORD);
+    let mut words = vec![0.0; groups * heads * depth * size];
+    let zeros = vec![0.0; values.width];
+    for (group, words) in words.chunks_mut(heads * depth * size).enumerate() {
+        for step in 0..depth {
+            let key = step * M::PER_WORD;
+            let low = values.row(group * count + key);
+            let high = if key + 1 < count { values.row(group * count + key + 1) } else { &zeros };
+            for (head, (low, high)) in low.chunks(size).zip(high.chunks(size)).enumerate() {
+                machine.write_words(low, high, 1.0, &mut words[(head * depth + step) * size..]);
+            }
+        }
+    }
+    words
+}
+
+/// Packed keys and values. A row of either is one head of one group.
+pub struct Part<'a> {
+    pub keys: Rows<'a>,
+    pub values: Rows<'a>,
+    pub len: usize,
+}
+
+/// Neighbouring query heads share a key head when there are fewer of those, and likewise for values.
+pub struct Sizes {
+    pub groups: usize,
+    pub key_heads: usize,
+    pub key_size: usize,
+    pub value_heads: usize,
+    pub value_size: usize,
+}
+
+#[inline(always)]
+pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], sizes: &Sizes) -> Vec<f32> {
+    let &Sizes { groups, key_heads, key_size, value_heads, value_size } = sizes;
+    let (tokens, query_heads) = (queries.count / groups, queries.width / key_size);
+    let sharing = query_heads / key_heads;
+    let depth = key_size.div_ceil(M::PER_WORD);
+    // Scores are in units of log2, so that softmax can use exp2.
+    let scale = std::f32::consts::LOG2_E / (key_size as f32).sqrt();
+
+    let tile_lanes = machine.tile_lanes();
+    let state_len = (depth + value_size + 2) * tile_lanes;
+    let mut states = Aligned::zeros(QUERIES_PER_PASS.min(tokens * sharing).div_ceil(tile_lanes) * state_len);
+    let mut scores = Aligned::zeros(keys_per_block(machine) * tile_lanes);
+    let mut words = vec![0.0; depth];
+    let mut output = vec![0.0; queries.count * query_heads * value_size];
+    // The token and head, counted from a group's and a key head's first, of each query that shares it.
+    let places: Vec<_> = (0..tokens).flat_map(|token| (0..sharing).map(move |head| (token, head))).collect();
+
+    for (group, key_head) in (0..groups).flat_map(|group| (0..key_heads).map(move |head| (group, head))) {
+        let (first_token, first_head) = (group * tokens, key_head * sharing);
+        let value_head = key_head * value_heads / key_heads;
+        for pass in places.chunks(QUERIES_PER_PASS) {
+            for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
+                let state = State::new(machine, state, tile.len(), depth, value_size);
+                for (lane, (token, head)) in tile.iter().enumerate() {
+                    let query = &queries.row(first_token + token)[(first_head + head) * key_size..];
+                    machine.write_row(&query[..key_size], scale, &mut words);
+                    for (step, word) in words.iter().enumerate() {
+                        state.queries[step * state.lanes + lane] = *word;
+                    }
+                }
+                state.sums.fill(0.0);
+                state.totals.fill(0.0);
+                state.peaks.fill(f32::MIN);
+            }
+            for part in parts {
+                let keys = part.keys.row(group * key_heads + key_head);
+                let values = part.values.row(group * value_heads + value_head);
+                for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
+                    let mut state = State::new(machine, state, tile.len(), depth, value_size);
+                    for first in (0..part.len).step_by(keys_per_block(machine)) {
+                        let rows = keys_per_block(machine).min(part.len - first);
+                        let words = &keys[first * depth..];
+                        let keys = Left { words, rows, depth, row_stride: depth, depth_stride: 1 };
+                        let values = Left {
+                            words: &values[first / M::PER_WORD * value_size..],
+                            rows: value_size,
+                            depth: rows.div_ceil(M::PER_WORD),
+                            row_stride: 1,
+                            depth_stride: value_size,
+                        };
+                        with_vectors!(M, state.lanes / machine.lanes(), |N| machine.enter(
+                            #[inline(always)]
+                            || absorb::<M, N>(machine, keys, values, &mut state, &mut scores)
+                        ));
+                    }
+                }
+            }
+            for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
+                let state = State::new(machine, state, tile.len(), depth, value_size);
+                for (lane, (token, head)) in tile.iter().enumerate() {
+                    let at = ((first_token + token) * query_heads + first_head + head) * value_size;
+                    let inverse = state.totals[lane].recip();
+                    for (channel, slot) in output[at..][..value_size].iter_mut().enumerate() {
+                        *slot = state.sums[channel * state.lanes + lane] * inverse;
+                    }
+                }
+            }
+        }
+    }
+    output
+}
+
+/// Keeps a block's scores in L1. A multiple of the tile's rows, and even so that bf16 pairs stay whole.
+#[inline(always)]
+fn keys_per_block<M: Machine>(machine: M) -> usize {
+    if machine.tile_lanes() > 16 { 48 } else { 96 }
+}
+
+/// The running softmax of one tile of queries. Each field is `[_, lanes]`.
+struct State<'a> {
+    lanes: usize,
+    queries: &'a mut [f32],
+    /// Values weighted by `exp2(score - peak)`.
+    sums: &'a mut [f32],
+    /// The sum of those weights.
+    totals: &'a mut [f32],
+    /// The highest score so far.
+    peaks: &'a mut [f32],
+}
+
+impl<'a> State<'a> {
+    #[inline(always)]
+    fn new(
+        machine: impl Machine,
+        memory: &'a mut [f32],
+        count: usize,
+        depth: usize,
+        value_size: usize,
+    ) -> Self {
+        let lanes = count.next_multiple_of(machine.lanes());
+        let (queries, rest) = memory.split_at_mut(depth * lanes);
+        let (sums, rest) = rest.split_at_mut(value_size * lanes);
+        let (totals, rest) = rest.split_at_mut(lanes);
+        Self { lanes, queries, sums, totals, peaks: &mut rest[..lanes] }
+    }
+}
+
+/// Adds one block of keys and values to a tile of `N` vectors of queries.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
+fn absorb<M: Machine, const N: usize>(
+    machine: M,
+    keys: Left,
+    values: Left,
+    state: &mut State,
+    scores: &mut [f32],
+) {
+    let isa = machine.isa();
+    let ops = isa.f32();
+    let (lanes, width) = (ops.len(), N * ops.len());
+
+    multiply::<M, N>(
+        machine,
+        keys,
+        state.queries,
+        #[inline(always)]
+        |key, sums| {
+            let scores = &mut scores[key * width..][..width];
+            for n in 0..N {
+                ops.store(sums[n], &mut scores[n * lanes..]);
+            }
+        },
+    );
+
+    let scores = &mut scores[..keys.rows * width];
+    let mut peaks = [ops.zero(); N];
+    for n in 0..N {
+        peaks[n] = ops.load(&state.peaks[n * lanes..]);
+    }
+    let earlier_peaks = peaks;
+    for scores in scores.chunks_exact(width) {
+        for n in 0..N {
+            peaks[n] = ops.max(peaks[n], ops.load(&scores[n * lanes..]));
+        }
+    }
+
+    // Weights replace the scores, as words for the second product.
+    let mut totals = [ops.zero(); N];
+    for step in 0..values.depth {
+        let key = step * M::PER_WORD;
+        for n in 0..N {
+            let mut word = exp2(machine, ops.sub(ops.load(&scores[key * width + n * lanes..]), peaks[n]));
+            totals[n] = ops.add(totals[n], word);
+            if M::PER_WORD == 2 {
+                let mut next = ops.zero();
+                if key + 1 < keys.rows {
+                    next =
+                        exp2(machine, ops.sub(ops.load(&scores[(key + 1) * width + n * lanes..]), peaks[n]));
+                }
+                totals[n] = ops.add(totals[n], next);
+                word = machine.pair(word, next);
+            }
+            ops.store(word, &mut scores[step * width + n * lanes..]);
+        }
+    }
+
+    let mut decay = [ops.zero(); N];
+    for n in 0..N {
+        decay[n] = exp2(machine, ops.sub(earlier_peaks[n], peaks[n]));
+        let total = &mut state.totals[n * lanes..];
+        ops.store(ops.mul_add(ops.load(total), decay[n], totals[n]), total);
+        ops.store(peaks[n], &mut state.peaks[n * lanes..]);
+    }
+    multiply::<M, N>(
+        machine,
+        values,
+        scores,
+        #[inline(always)]
+        |channel, block_sums| {
+            let sums = &mut state.sums[channel * width..][..width];
+            for n in 0..N {
+                let sum = &mut sums[n * lanes..];
+                ops.store(ops.mul_add(ops.load(sum), decay[n], block_sums[n]), sum);
+            }
+        },
+    );
+}
+
+/// 2 to the power of `x <= 0`, within 2e-7 relative for f32 and 1e-4 for bf16. It is exactly 1 at 0,
+/// so an unchanged peak leaves the running sums untouched.
+#[inline(always)]
+fn exp2<M: Machine>(machine: M, x: Vector<M>) -> Vector<M> {
+    // Minimax fits on [-1/2, 1/2], highest power first.
+    const FINE: &[f32] = &[1.326473e-3, 9.671513e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0];
+    const COARSE: &[f32] = &[5.5008933e-2, 2.4221095e-1, 6.932829e-1, 1.0];
+    // Adding this rounds to an integer and leaves it in the low bits.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    let isa = machine.isa();
+    let (ops, ints) = (isa.f32(), isa.i32());
+    // The floor keeps products clear of subnormal numbers, which are slow.
+    let x = ops.max(ops.splat(-80.0), x);
+    let rounded = ops.add(x, ops.splat(ROUNDER));
+    let fraction = ops.sub(x, ops.sub(rounded, ops.splat(ROUNDER)));
+    let coefficients = if M::PER_WORD == 1 { FINE } else { COARSE };
+    let mut power = ops.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        power = ops.mul_add(power, fraction, ops.splat(coefficient));
+    }
+    ints.add(power.reinterpret_cast(), ints.shift_left::<23>(rounded.reinterpret_cast())).reinterpret_cast()
+}

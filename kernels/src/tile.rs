@@ -1,0 +1,131 @@
+//! The register tile behind every matrix product, in linear layers and attention alike.
+
+use rten_simd::{Isa, ops::BitOps};
+
+use crate::machine::{Machine, Vector};
+
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// The left side of a product. Its words are broadcast one by one, so any strides will do.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a> {
+    pub words: &'a [f32],
+    pub rows: usize,
+    pub depth: usize,
+    pub row_stride: usize,
+    pub depth_stride: usize,
+}
+
+/// Multiplies `left` by `right`, which is `[depth, N vectors]`, and hands each row to `finish`.
+///
+/// Every lane adds its terms in order of depth, so a result is the same in any tile.
+#[inline(always)]
+pub(crate) fn multiply<M: Machine, const N: usize>(
+    machine: M,
+    left: Left,
+    right: &[f32],
+    mut finish: impl FnMut(usize, [Vector<M>; N]),
+) {
+    assert!(left.rows > 0 && left.depth > 0 && right.len() >= left.depth * N * machine.lanes());
+    assert!(left.words.len() > (left.rows - 1) * left.row_stride + (left.depth - 1) * left.depth_stride);
+    let mut row = 0;
+    macro_rules! tiles_of {
+        ($rows:expr) => {
+            // Eight rows go as two fours, since a tile of two cannot hide the latency of its sums.
+            while left.rows - row >= $rows && ($rows != TILE_ROWS || left.rows - row != 8) {
+                // SAFETY: the rows exist, and the assertions above cover both sides in full.
+                let sums = unsafe { tile::<M, { $rows }, N>(machine, left, row, right) };
+                for offset in 0..$rows {
+                    finish(row + offset, sums[offset]);
+                }
+                row += $rows;
+            }
+        };
+    }
+    tiles_of!(TILE_ROWS);
+    tiles_of!(4);
+    tiles_of!(2);
+    tiles_of!(1);
+}
+
+/// # Safety
+/// `left` must hold `ROWS` whole rows from `first`, and `right` `left.depth * N` vectors.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
+unsafe fn tile<M: Machine, const ROWS: usize, const N: usize>(
+    machine: M,
+    left: Left,
+    first: usize,
+    right: &[f32],
+) -> [[Vector<M>; N]; ROWS] {
+    let isa = machine.isa();
+    let ops = isa.f32();
+    let mut sums = [[ops.zero(); N]; ROWS];
+    for step in 0..left.depth {
+        let mut vectors = [ops.zero(); N];
+        for n in 0..N {
+            // SAFETY: within `right`, by the caller's promise.
+            vectors[n] = unsafe { ops.load_ptr(right.as_ptr().add((step * N + n) * ops.len())) };
+        }
+        for row in 0..ROWS {
+            let at = (first + row) * left.row_stride + step * left.depth_stride;
+            // SAFETY: within `left`, by the caller's promise.
+            let word = ops.splat(unsafe { *left.words.get_unchecked(at) });
+            for n in 0..N {
+                sums[row][n] = machine.dot(word, vectors[n], sums[row][n]);
+            }
+        }
+    }
+    sums
+}
+
+/// Evaluates `$body` with the constant `$n` set to `$vectors`, which is at most a tile's width.
+macro_rules! with_vectors {
+    ($machine:ty, $vectors:expr, |$n:ident| $body:expr) => {{
+        let widest = <<$machine>::Set as $crate::machine::InstructionSet>::TILE_VECTORS;
+        macro_rules! case {
+            ($count:literal) => {{
+                const $n: usize = $count;
+                $body
+            }};
+        }
+        match $vectors {
+            4 if widest >= 4 => case!(4),
+            3 if widest >= 4 => case!(3),
+            2 => case!(2),
+            _ => case!(1),
+        }
+    }};
+}
+pub(crate) use with_vectors;
+
+/// Zeroed words that start on a cache line, so that no vector load straddles two.
+pub(crate) struct Aligned {
+    storage: Vec<f32>,
+    start: usize,
+}
+
+impl Aligned {
+    pub fn zeros(len: usize) -> Self {
+        const LINE_BYTES: usize = 64;
+        let storage = vec![0.0; len + LINE_BYTES / size_of::<f32>()];
+        let start = storage.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<f32>();
+        Self { storage, start }
+    }
+}
+
+impl std::ops::Deref for Aligned {
+    type Target = [f32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        &self.storage[self.start..]
+    }
+}
+
+impl std::ops::DerefMut for Aligned {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.storage[self.start..]
+    }
+}
