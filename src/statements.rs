@@ -50,6 +50,7 @@ pub struct Script<'a> {
 }
 
 impl<'a> Script<'a> {
+    /// Starts at the beginning of `text`.
     pub fn new(text: &'a str) -> Self {
         Self { rest: text, rest_starts_at: Location::new(1, 1), line: 1, was_model_statement: false }
     }

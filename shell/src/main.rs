@@ -3,6 +3,7 @@
 mod csv;
 mod files;
 mod output;
+mod progress;
 mod prompt;
 mod session;
 mod shell;
@@ -39,7 +40,7 @@ struct Arguments {
     /// How to print results
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
-    /// Leave out row counts and timings
+    /// Leave out row counts, timings and progress bars
     #[arg(short, long)]
     quiet: bool,
     /// Threads to compute on [default: one for each core]
@@ -74,7 +75,8 @@ fn run() -> Result<Result<(), Stop>, Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let ctx = session::open(threads, arguments.memory_limit.map(|limit| limit.as_u64() as usize))?;
-        let mut shell = Shell { ctx, format: arguments.format, quiet: arguments.quiet };
+        let tabpfn = datafusion_tabpfn::register(&ctx);
+        let mut shell = Shell { ctx, tabpfn, format: arguments.format, quiet: arguments.quiet };
         if sources.is_empty() { prompt::run(&mut shell).await.map(Ok) } else { Ok(shell.run(&sources).await) }
     });
     // Long enough for a dropped query to remove its spill files, without waiting for a stalled read.

@@ -14,6 +14,7 @@ use datafusion::config;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use indicatif::ProgressBar;
 
 /// A table is laid out in memory, so it shows no more rows than this.
 const TABLE_ROWS: usize = 1000;
@@ -35,6 +36,7 @@ pub async fn print(
     mut batches: SendableRecordBatchStream,
     format: Format,
     table_options: &config::FormatOptions,
+    bar: &ProgressBar,
 ) -> Result<usize> {
     let schema = batches.schema();
     let mut table = vec![RecordBatch::new_empty(Arc::clone(&schema))];
@@ -47,14 +49,15 @@ pub async fn print(
             _ if !has_columns || batch.num_rows() == 0 => {}
             Format::Table if rows >= TABLE_ROWS => {}
             Format::Table => table.push(batch.slice(0, batch.num_rows().min(TABLE_ROWS - rows))),
-            Format::Csv => write_csv(&batch, rows == 0)?,
+            Format::Csv => bar.suspend(|| write_csv(&batch, rows == 0))?,
             Format::Json => {
                 json.write(&map_columns(&batch, with_text_keys)?)?;
-                write(&std::mem::take(json.get_mut()))?;
+                bar.suspend(|| write(&std::mem::take(json.get_mut())))?;
             }
         }
         rows += batch.num_rows();
     }
+    bar.finish_and_clear();
     match format {
         _ if !has_columns => {}
         Format::Table => {

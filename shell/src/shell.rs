@@ -1,18 +1,20 @@
 //! Runs statements and says why a script stopped.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
-use datafusion_tabpfn::Script;
+use datafusion_tabpfn::{Script, TabPfn};
 
 use crate::output::{self, Format, report};
-use crate::stores;
+use crate::{progress, stores};
 
 pub struct Shell {
     pub ctx: SessionContext,
+    pub tabpfn: Arc<TabPfn>,
     pub format: Format,
     pub quiet: bool,
 }
@@ -66,10 +68,18 @@ impl Shell {
 
     async fn run_statement(&self, statement: Statement) -> Result<()> {
         let start = Instant::now();
-        let plan = self.ctx.state().statement_to_plan(statement).await?;
-        stores::apply_options(&self.ctx, &plan).await?;
-        let batches = self.ctx.execute_logical_plan(plan).await?.execute_stream().await?;
-        let rows = output::print(batches, self.format, &self.ctx.copied_config().options().format).await?;
+        let bar = progress::bar(self.quiet);
+        let work = async {
+            let plan = self.ctx.state().statement_to_plan(statement).await?;
+            stores::apply_options(&self.ctx, &plan).await?;
+            let batches = self.ctx.execute_logical_plan(plan).await?.execute_stream().await?;
+            output::print(batches, self.format, &self.ctx.copied_config().options().format, &bar).await
+        };
+        let rows = tokio::select! {
+            rows = work => rows?,
+            never = progress::follow(&self.tabpfn, &bar) => match never {},
+        };
+        drop(bar);
         if !self.quiet {
             let noun = if rows == 1 { "row" } else { "rows" };
             report(format_args!("{rows} {noun} in {:.3} s", start.elapsed().as_secs_f64()));

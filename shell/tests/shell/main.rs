@@ -1,6 +1,7 @@
 //! Runs the built `tabpfn-sql` as a user would.
 
 mod csv;
+mod models;
 mod output;
 mod scripts;
 mod stores;

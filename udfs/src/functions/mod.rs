@@ -1,0 +1,62 @@
+//! The table functions, one to a file, and the relation planner that finds them.
+
+mod columns;
+mod drop;
+mod fit;
+mod models;
+mod predict;
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::TableFactor;
+
+use crate::call::Call;
+use crate::compute::blame;
+use crate::session::TabPfn;
+
+struct Function {
+    name: &'static str,
+    usage: &'static str,
+    plan: fn(Call, &Arc<TabPfn>) -> Result<LogicalPlan>,
+}
+
+const FUNCTIONS: [Function; 5] = [fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP];
+
+#[derive(Debug)]
+pub(crate) struct Functions(pub Arc<TabPfn>);
+
+impl RelationPlanner for Functions {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { name, args: Some(arguments), alias, with_ordinality, sample, .. } =
+            &relation
+            && let [name] = &name.0[..]
+            && let Some(name) = name.as_ident()
+            && let Some(function) =
+                FUNCTIONS.iter().find(|function| name.value.eq_ignore_ascii_case(function.name))
+        {
+            if *with_ordinality || sample.is_some() || arguments.settings.is_some() {
+                return plan_err!("{} takes no WITH ORDINALITY, TABLESAMPLE or SETTINGS", function.name);
+            }
+            let call = Call::new(arguments.args.clone(), function.usage, context);
+            let plan =
+                call.and_then(|call| (function.plan)(call, &self.0)).map_err(|e| blame(function.name, e))?;
+            // Like any table function, it goes by its own name unless it is given another.
+            let plan = if alias.is_some() {
+                plan
+            } else {
+                LogicalPlanBuilder::from(plan).alias(function.name)?.build()?
+            };
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))));
+        }
+        Ok(RelationPlanning::Original(Box::new(relation)))
+    }
+}

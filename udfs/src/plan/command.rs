@@ -1,0 +1,176 @@
+//! The shape "read whole tables, if any, and emit one small table".
+
+use std::fmt::{Debug, Formatter};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DFSchemaRef, Result, ToDFSchema};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{
+    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
+};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
+};
+
+use super::Fixed;
+use crate::compute::blame;
+
+#[async_trait]
+pub(crate) trait Command: Debug + Send + Sync + 'static {
+    fn function(&self) -> &'static str;
+
+    /// What EXPLAIN shows.
+    fn arguments(&self) -> String {
+        String::new()
+    }
+
+    async fn run(&self, inputs: Vec<SendableRecordBatchStream>, context: &TaskContext)
+    -> Result<RecordBatch>;
+}
+
+/// Plans a command. It runs when the plan is executed, so never under EXPLAIN.
+pub(crate) fn command(
+    command: impl Command,
+    schema: SchemaRef,
+    inputs: Vec<LogicalPlan>,
+) -> Result<LogicalPlan> {
+    let reads_tables = !inputs.is_empty();
+    let call = Fixed(Arc::new(CommandCall { command: Box::new(command), schema: schema.to_dfschema_ref()? }));
+    let plan = LogicalPlan::Extension(Extension { node: Arc::new(CommandNode { call, inputs }) });
+    // DataFusion pushes a filter with no columns, such as `random() < 0.5`, into any node's inputs.
+    // Only a limit stops it.
+    if reads_tables {
+        LogicalPlanBuilder::from(plan).limit(0, Some(i32::MAX as usize))?.build()
+    } else {
+        Ok(plan)
+    }
+}
+
+#[derive(Debug)]
+struct CommandCall {
+    command: Box<dyn Command>,
+    schema: DFSchemaRef,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+pub(super) struct CommandNode {
+    call: Fixed<CommandCall>,
+    inputs: Vec<LogicalPlan>,
+}
+
+impl CommandNode {
+    pub fn to_physical(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(self.call.schema.inner().clone()),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Final,
+            Boundedness::Bounded,
+        );
+        Arc::new(CommandExec {
+            call: self.call.clone(),
+            inputs,
+            properties: properties.into(),
+            metrics: Default::default(),
+        })
+    }
+}
+
+impl UserDefinedLogicalNodeCore for CommandNode {
+    fn name(&self) -> &str {
+        "TabPfnCommand"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        self.inputs.iter().collect()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.call.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut Formatter) -> std::fmt::Result {
+        write!(f, "TabPfnCommand: {}({})", self.call.command.function(), self.call.command.arguments())
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(Self { call: self.call.clone(), inputs })
+    }
+}
+
+#[derive(Debug)]
+struct CommandExec {
+    call: Fixed<CommandCall>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl DisplayAs for CommandExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> std::fmt::Result {
+        super::display(self.name(), self.call.command.function(), &self.call.command.arguments(), format, f)
+    }
+}
+
+impl ExecutionPlan for CommandExec {
+    fn name(&self) -> &str {
+        "TabPfnCommandExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (call, properties) = (self.call.clone(), self.properties.clone());
+        Ok(Arc::new(Self { call, inputs, properties, metrics: Default::default() }))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let inputs = self.inputs.iter().map(|input| execute_stream(input.clone(), context.clone()));
+        let (inputs, call) = (inputs.collect::<Result<_>>()?, self.call.clone());
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let table = futures::stream::once(async move {
+            let _timer = metrics.elapsed_compute().timer();
+            let table =
+                call.command.run(inputs, &context).await.map_err(|e| blame(call.command.function(), e))?;
+            Ok(table.record_output(&metrics))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), table)))
+    }
+}

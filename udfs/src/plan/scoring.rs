@@ -1,0 +1,191 @@
+//! The shape "stream rows against a model", as a logical node. Rows are independent, so filters and
+//! limits pass below it and unused columns are never read.
+
+use std::collections::HashSet;
+use std::fmt::{Debug, Formatter};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Fields, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, DFSchemaRef, ParamValues, Result, plan_err};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, placeholder};
+use datafusion::physical_plan::ExecutionPlan;
+use tabpfn_engine::{Job, Model, Task};
+
+use super::Fixed;
+use super::scoring_exec::{Provider, ScoringExec};
+use crate::compute::blame;
+use crate::fitting::Fitting;
+use crate::session::TabPfn;
+
+pub(crate) trait Scorer: Debug + Send + Sync + 'static {
+    fn function(&self) -> &'static str;
+
+    /// The columns that [`Self::score`] returns.
+    fn fields(&self, model: &Model) -> tabpfn_engine::Result<Fields>;
+
+    /// One row for each of `rows`.
+    fn score(&self, model: &Model, rows: &RecordBatch, job: &Job) -> tabpfn_engine::Result<RecordBatch>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ModelSource {
+    Kept(String),
+    /// `train` is not one of the node's inputs, since filters and limits are pushed into all of those.
+    Fitted {
+        fitting: Arc<Fitting>,
+        task: Task,
+        train: LogicalPlan,
+    },
+}
+
+/// Plans `data` with the scorer's `fields` after its own columns.
+pub(crate) fn scoring(
+    scorer: impl Scorer,
+    tabpfn: &Arc<TabPfn>,
+    source: ModelSource,
+    data: LogicalPlan,
+    fields: Fields,
+) -> Result<LogicalPlan> {
+    let taken = |name: &str| data.schema().fields().iter().any(|field| field.name() == name);
+    if let Some(clash) = fields.iter().find(|field| taken(field.name())) {
+        return plan_err!(
+            "the data already has a column '{}'; add prefix => 'p_' to rename the new ones",
+            clash.name()
+        );
+    }
+    let call = Fixed(Arc::new(ScoringCall { scorer: Box::new(scorer), tabpfn: tabpfn.clone(), fields }));
+    Ok(LogicalPlan::Extension(Extension {
+        node: Arc::new(ScoringNode::new(call, Fixed(source.into()), data)?),
+    }))
+}
+
+#[derive(Debug)]
+pub(super) struct ScoringCall {
+    pub scorer: Box<dyn Scorer>,
+    pub tabpfn: Arc<TabPfn>,
+    pub fields: Fields,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct ScoringNode {
+    call: Fixed<ScoringCall>,
+    source: Fixed<ModelSource>,
+    data: LogicalPlan,
+    schema: DFSchemaRef,
+}
+
+impl PartialOrd for ScoringNode {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (&self.call, &self.source, &self.data).partial_cmp(&(&other.call, &other.source, &other.data))
+    }
+}
+
+impl ScoringNode {
+    fn new(call: Fixed<ScoringCall>, source: Fixed<ModelSource>, data: LogicalPlan) -> Result<Self> {
+        let schema = data.schema().join(&DFSchema::try_from(Schema::new(call.fields.clone()))?)?.into();
+        Ok(Self { call, source, data, schema })
+    }
+
+    /// A kept model is looked up here, once for each run: a view or a prepared statement uses the
+    /// current one, and a running query keeps the one that it started with.
+    pub async fn to_physical(
+        &self,
+        data: Arc<dyn ExecutionPlan>,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let provider = match &*self.source {
+            ModelSource::Kept(name) => {
+                let current = || {
+                    let kept = self.call.tabpfn.get(name)?;
+                    if self.call.scorer.fields(&kept.model).ok().as_ref() != Some(&self.call.fields) {
+                        return plan_err!(
+                            "the model '{name}' now predicts another type; create the view or statement again"
+                        );
+                    }
+                    Ok(kept)
+                };
+                Provider::Kept(name.clone(), current().map_err(|e| blame(self.call.scorer.function(), e))?)
+            }
+            ModelSource::Fitted { fitting, task, train } => Provider::Fitted {
+                fitting: fitting.clone(),
+                task: *task,
+                train: session.create_physical_plan(train).await?,
+            },
+        };
+        Ok(Arc::new(ScoringExec::new(self.call.clone(), provider, data)?))
+    }
+
+    /// The parameters, such as `$1`, in the training query.
+    fn parameters(&self) -> Vec<String> {
+        let ModelSource::Fitted { train, .. } = &*self.source else { return Vec::new() };
+        let mut names = Vec::from_iter(train.get_parameter_names().unwrap_or_default());
+        names.sort();
+        names
+    }
+}
+
+impl UserDefinedLogicalNodeCore for ScoringNode {
+    fn name(&self) -> &str {
+        "TabPfnScore"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.data]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    /// Shows DataFusion the training query's parameters, so that it binds them.
+    fn expressions(&self) -> Vec<Expr> {
+        self.parameters().into_iter().map(placeholder).collect()
+    }
+
+    fn with_exprs_and_inputs(&self, expressions: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        let bound = |(name, expression): (String, Expr)| {
+            Some((name.get(1..)?.to_owned(), expression.unalias().as_literal()?.clone().into()))
+        };
+        let values: Option<std::collections::HashMap<_, _>> =
+            self.parameters().into_iter().zip(expressions).map(bound).collect();
+        let source = match (&*self.source, values) {
+            (ModelSource::Fitted { fitting, task, train }, Some(values)) if !values.is_empty() => {
+                let train = train.clone().replace_params_with_values(&ParamValues::Map(values))?;
+                Fixed(Arc::new(ModelSource::Fitted { fitting: fitting.clone(), task: *task, train }))
+            }
+            _ => self.source.clone(),
+        };
+        Self::new(self.call.clone(), source, inputs.remove(0))
+    }
+
+    fn fmt_for_explain(&self, f: &mut Formatter) -> std::fmt::Result {
+        match &*self.source {
+            ModelSource::Kept(name) => {
+                write!(f, "TabPfnScore: {}(model={name})", self.call.scorer.function())
+            }
+            ModelSource::Fitted { fitting, .. } => {
+                write!(f, "TabPfnScore: {}({fitting})", self.call.scorer.function())
+            }
+        }
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        self.call.fields.iter().map(|field| field.name().clone()).collect()
+    }
+
+    fn supports_limit_pushdown(&self) -> bool {
+        true
+    }
+
+    fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
+        let ModelSource::Kept(name) = &*self.source else { return None };
+        let columns = self.data.schema().as_arrow();
+        let mut needed = self.call.tabpfn.model(name)?.feature_positions(columns).ok()?;
+        needed.extend(wanted.iter().filter(|&&column| column < columns.fields().len()));
+        needed.sort_unstable();
+        needed.dedup();
+        Some(vec![needed])
+    }
+}

@@ -1,0 +1,248 @@
+//! The operator that streams rows against a model, a few hundred at a time.
+
+use std::fmt::Formatter;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytesize::ByteSize;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, exec_err, resources_datafusion_err};
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricsSet, RecordOutput, Time,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream,
+};
+use futures::{TryFutureExt, TryStreamExt};
+use tabpfn_engine::{Fit, Task};
+use tokio::sync::{Mutex, OnceCell};
+
+use super::Fixed;
+use super::scoring::ScoringCall;
+use crate::compute::{at_execution, blame, compute, reserve};
+use crate::fitting::Fitting;
+use crate::session::{Activity, Kept, Running};
+
+#[derive(Clone, Debug)]
+pub(super) enum Provider {
+    Kept(String, Arc<Kept>),
+    Fitted { fitting: Arc<Fitting>, task: Task, train: Arc<dyn ExecutionPlan> },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ScoringExec {
+    call: Fixed<ScoringCall>,
+    provider: Provider,
+    data: Arc<dyn ExecutionPlan>,
+    /// The outcome of the one fit that all partitions share.
+    fitted: Arc<OnceCell<Result<Arc<Kept>, Arc<DataFusionError>>>>,
+    /// One partition uses every core, so partitions take turns and memory does not grow with their number.
+    turn: Arc<Mutex<()>>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl ScoringExec {
+    pub fn new(call: Fixed<ScoringCall>, provider: Provider, data: Arc<dyn ExecutionPlan>) -> Result<Self> {
+        let (input, from) = (data.schema(), data.properties());
+        let fields: Vec<_> = input.fields().iter().chain(&call.fields).cloned().collect();
+        let schema = Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()));
+        // The input's columns keep their places, so all that is known of their order still holds.
+        let order = EquivalenceProperties::new(schema).extend(from.eq_properties.clone())?;
+        let properties =
+            PlanProperties::new(order, from.partitioning.clone(), from.emission_type, from.boundedness);
+        Ok(Self {
+            call,
+            provider,
+            data,
+            fitted: Arc::default(),
+            turn: Arc::default(),
+            properties: properties.into(),
+            metrics: Default::default(),
+        })
+    }
+
+    async fn model(&self, context: &Arc<TaskContext>, fit_time: &Time) -> Result<Arc<Kept>> {
+        let (fitting, task, train) = match &self.provider {
+            Provider::Kept(_, kept) => return Ok(kept.clone()),
+            Provider::Fitted { fitting, task, train } => (fitting, *task, train),
+        };
+        let as_planned = |fit: &Fit| match fit.summary().task == task {
+            true => fit.feature_positions(&self.data.schema()).map(|_| ()).map_err(at_execution),
+            false => exec_err!(
+                "the target '{}' is text that holds numbers; add task => 'regression' or task => 'classification'",
+                fitting.options.target
+            ),
+        };
+        let fit = async || {
+            let _timer = fit_time.timer();
+            let rows = execute_stream(train.clone(), context.clone())?;
+            let kept = fitting.run(&self.call.tabpfn, rows, context, as_planned).await;
+            kept.map(Arc::new).map_err(|error| blame(self.call.scorer.function(), error))
+        };
+        self.fitted.get_or_init(|| fit().map_err(Arc::new)).await.clone().map_err(DataFusionError::Shared)
+    }
+}
+
+impl DisplayAs for ScoringExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> std::fmt::Result {
+        let arguments = match &self.provider {
+            Provider::Fitted { fitting, .. } => fitting.to_string(),
+            Provider::Kept(name, kept) => {
+                let summary = kept.model.summary();
+                let (rows, members, device) = (summary.context_rows, summary.estimators, &summary.device);
+                format!("model={name}, context_rows={rows}, estimators={members}, device={device}")
+            }
+        };
+        super::display(self.name(), self.call.scorer.function(), &arguments, format, f)
+    }
+}
+
+impl ExecutionPlan for ScoringExec {
+    fn name(&self) -> &str {
+        "TabPfnScoreExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    /// The training plan is already optimised, and is kept from a second pass.
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.data]
+    }
+
+    /// One partition already uses every core.
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        CardinalityEffect::Equal
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(self.call.clone(), self.provider.clone(), children.remove(0))?))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        // A recursive query runs its plans again, and the training plan has only one run in it.
+        let fresh = Self::new(self.call.clone(), self.provider.clone(), self.data.clone())?;
+        Ok(Arc::new(Self { fitted: self.fitted.clone(), ..fresh }))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (this, function) = (self.clone(), self.call.scorer.function());
+        let metric = || MetricBuilder::new(&self.metrics);
+        let fit_time = match self.provider {
+            Provider::Fitted { .. } => metric().subset_time("fit_time", partition),
+            Provider::Kept(..) => Time::new(),
+        };
+        let (metrics, peak_memory) =
+            (BaselineMetrics::new(&self.metrics, partition), metric().gauge("peak_mem_used", partition));
+        let input = self.data.execute(partition, context.clone())?;
+        let start = async move {
+            let kept = this.model(&context, &fit_time).await?;
+            kept.model
+                .feature_positions(&input.schema())
+                .map_err(|error| blame(function, at_execution(error)))?;
+            let stream = Scoring {
+                running: this.call.tabpfn.start(Activity { predicted: Some(0.into()), ..Default::default() }),
+                waiting: RecordBatch::new_empty(input.schema()),
+                schema: this.schema(),
+                call: this.call,
+                turn: this.turn,
+                kept,
+                input,
+                context,
+                metrics,
+                peak_memory,
+            };
+            Ok(futures::stream::try_unfold(stream, async |mut stream| {
+                Ok(stream.next().await?.map(|rows| (rows, stream)))
+            }))
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), start.try_flatten_stream())))
+    }
+}
+
+/// One partition at work.
+struct Scoring {
+    call: Fixed<ScoringCall>,
+    kept: Arc<Kept>,
+    input: SendableRecordBatchStream,
+    /// What is left of the last input batch.
+    waiting: RecordBatch,
+    schema: SchemaRef,
+    turn: Arc<Mutex<()>>,
+    running: Running,
+    context: Arc<TaskContext>,
+    metrics: BaselineMetrics,
+    peak_memory: Gauge,
+}
+
+impl Scoring {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while self.waiting.num_rows() == 0 {
+            let Some(batch) = self.input.try_next().await? else { return Ok(None) };
+            self.waiting = batch;
+        }
+        let count = self.waiting.num_rows().min(self.kept.model.rows_per_call());
+        let rows = self.waiting.slice(0, count);
+        self.waiting = self.waiting.slice(count, self.waiting.num_rows() - count);
+
+        let answers =
+            self.score(rows.clone()).await.map_err(|error| blame(self.call.scorer.function(), error))?;
+        self.running.0.predicted.iter().for_each(|predicted| _ = predicted.fetch_add(count, Relaxed));
+        let columns = [rows.columns(), answers.columns()].concat();
+        Ok(Some(RecordBatch::try_new(self.schema.clone(), columns)?.record_output(&self.metrics)))
+    }
+
+    async fn score(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let turn = self.turn.clone().lock_owned().await;
+        let _timer = self.metrics.elapsed_compute().timer();
+        let memory = MemoryConsumer::new("TabPFN prediction").register(self.context.memory_pool());
+        let needed = self.kept.model.predict_bytes(rows.num_rows());
+        reserve(&memory, needed, &self.context).map_err(|available| {
+            resources_datafusion_err!(
+                "predicting needs about {} of memory but {} is available; drop models, use fewer threads, or \
+                 allow more memory",
+                ByteSize(needed as u64),
+                ByteSize(available as u64)
+            )
+        })?;
+        self.peak_memory.set_max(needed);
+        let (call, kept) = (self.call.clone(), self.kept.clone());
+        // Both are let go when the work ends, whether or not this stream is polled again.
+        compute(&self.running, move |job| {
+            let _held = (memory, turn);
+            call.scorer.score(&kept.model, &rows, job)
+        })
+        .await
+    }
+}

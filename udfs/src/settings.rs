@@ -1,0 +1,99 @@
+//! `SET tabpfn.*`: the defaults of a session's fits.
+
+use std::any::Any;
+
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::common::{Result, config_err};
+use tabpfn_engine::{MAX_ESTIMATORS, Precision};
+
+const PRECISIONS: [(&str, Precision); 3] =
+    [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16)];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub weights: String,
+    pub precision: Precision,
+    pub estimators: Option<usize>,
+    device: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            weights: "builtin".into(),
+            precision: Precision::Auto,
+            estimators: None,
+            device: "auto".into(),
+        }
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "tabpfn";
+}
+
+// By hand, because the keys that `extensions_options!` lists lack their prefix, and SHOW then fails.
+impl ExtensionOptions for Settings {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let word = value.to_lowercase();
+        match (key, word.as_str()) {
+            ("weights", _) => self.weights = value.to_owned(),
+            ("device", "auto" | "cpu") => self.device = word,
+            ("device", _) => {
+                return config_err!(
+                    "tabpfn.device cannot be '{value}': this build has no GPU back end; use 'auto' or 'cpu'"
+                );
+            }
+            ("precision", _) => match PRECISIONS.iter().find(|(name, _)| *name == word) {
+                Some(&(_, precision)) => self.precision = precision,
+                None => {
+                    return config_err!("tabpfn.precision cannot be '{value}'; use 'auto', 'f32' or 'bf16'");
+                }
+            },
+            ("estimators", "auto") => self.estimators = None,
+            ("estimators", _) => match value.parse() {
+                Ok(count @ 1..=MAX_ESTIMATORS) => self.estimators = Some(count),
+                _ => {
+                    return config_err!(
+                        "tabpfn.estimators cannot be '{value}'; use 'auto' or 1 to {MAX_ESTIMATORS}"
+                    );
+                }
+            },
+            _ => {
+                return config_err!(
+                    "there is no setting tabpfn.{key}; there are weights, device, precision and estimators"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let precision =
+            PRECISIONS.iter().find(|(_, precision)| *precision == self.precision).map(|(name, _)| *name);
+        let estimators = self.estimators.map_or("auto".into(), |count| count.to_string());
+        let entry = |key, value: &str, description| ConfigEntry {
+            key: format!("{}.{key}", Self::PREFIX),
+            value: Some(value.to_owned()),
+            description,
+        };
+        vec![
+            entry("weights", &self.weights, "'builtin', 'tabpfn-3', 'tabpfn-3.5', or a file, folder or URL"),
+            entry("device", &self.device, "'auto' or 'cpu'"),
+            entry("precision", precision.unwrap_or_default(), "'auto', 'f32' or 'bf16'"),
+            entry("estimators", &estimators, "Ensemble members, or 'auto' for the weights' own count"),
+        ]
+    }
+}
