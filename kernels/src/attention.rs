@@ -3,11 +3,13 @@
 //! Each lane is a query. Softmax then needs no step across lanes, both products use the register tile
 //! with keys and values broadcast, and a query's result cannot depend on its neighbours.
 
-use rten_simd::ops::{BitOps, IntOps, NumOps};
-use rten_simd::{Isa, Simd};
+use rten_simd::Isa;
+use rten_simd::ops::{BitOps, NumOps};
+use wide::f32x4;
 
 use crate::Rows;
-use crate::machine::{Machine, Vector};
+use crate::machine::{F32, Machine, Vector};
+use crate::math::{Batch, exp2, load_batch};
 use crate::tile::{Aligned, Left, multiply, with_vectors};
 
 /// Queries that take each part's keys in turn while those are in cache.
@@ -76,7 +78,8 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
     let state_len = (depth + value_size + 2) * tile_lanes;
     let mut states = Aligned::zeros(QUERIES_PER_PASS.min(tokens * sharing).div_ceil(tile_lanes) * state_len);
     let mut scores = Aligned::zeros(keys_per_block(machine) * tile_lanes);
-    let mut words = vec![0.0; depth];
+    // A tile's queries or results with a row for each, on their way into or out of the lanes.
+    let mut by_query = vec![0.0; tile_lanes * depth.max(value_size)];
     let mut output = vec![0.0; queries.count * query_heads * value_size];
     // The token and head, counted from a group's and a key head's first, of each query that shares it.
     let places: Vec<_> = (0..tokens).flat_map(|token| (0..sharing).map(move |head| (token, head))).collect();
@@ -89,11 +92,9 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
                 let state = State::new(machine, state, tile.len(), depth, value_size);
                 for (lane, (token, head)) in tile.iter().enumerate() {
                     let query = &queries.row(first_token + token)[(first_head + head) * key_size..];
-                    machine.write_row(&query[..key_size], scale, &mut words);
-                    for (step, word) in words.iter().enumerate() {
-                        state.queries[step * state.lanes + lane] = *word;
-                    }
+                    machine.write_row(&query[..key_size], scale, &mut by_query[lane * depth..]);
                 }
+                transpose(&by_query, state.lanes, depth, state.queries);
                 state.sums.fill(0.0);
                 state.totals.fill(0.0);
                 state.peaks.fill(f32::MIN);
@@ -123,17 +124,39 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
             }
             for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
                 let state = State::new(machine, state, tile.len(), depth, value_size);
+                transpose(state.sums, value_size, state.lanes, &mut by_query);
                 for (lane, (token, head)) in tile.iter().enumerate() {
                     let at = ((first_token + token) * query_heads + first_head + head) * value_size;
-                    let inverse = state.totals[lane].recip();
-                    for (channel, slot) in output[at..][..value_size].iter_mut().enumerate() {
-                        *slot = state.sums[channel * state.lanes + lane] * inverse;
-                    }
+                    let sums = &by_query[lane * value_size..][..value_size];
+                    F32(machine.isa()).write_row(sums, state.totals[lane].recip(), &mut output[at..]);
                 }
             }
         }
     }
     output
+}
+
+/// From `[rows, columns]` to `[columns, rows]`.
+#[inline(always)]
+fn transpose(from: &[f32], rows: usize, columns: usize, to: &mut [f32]) {
+    if !rows.is_multiple_of(4) || !columns.is_multiple_of(4) {
+        for (row, from) in from.chunks(columns).take(rows).enumerate() {
+            from.iter().enumerate().for_each(|(column, word)| to[column * rows + row] = *word);
+        }
+        return;
+    }
+    let (quad_rows, quad_columns) = (rows / 4, columns / 4);
+    // Four rows of either side hold as many quads as one row holds numbers.
+    let (from, to) = (from.as_chunks::<4>().0, to.as_chunks_mut::<4>().0);
+    for (row, from) in from.chunks_exact(columns).take(quad_rows).enumerate() {
+        for (column, to) in to.chunks_exact_mut(rows).take(quad_columns).enumerate() {
+            let line = |line: usize| f32x4::from_array(from[line * quad_columns + column]);
+            let square = f32x4::transpose([line(0), line(1), line(2), line(3)]);
+            for (line, quad) in square.iter().enumerate() {
+                to[line * quad_rows + row] = quad.to_array();
+            }
+        }
+    }
 }
 
 /// Keeps a block's scores in L1. A multiple of the tile's rows, and even so that bf16 pairs stay whole.
@@ -198,41 +221,39 @@ fn absorb<M: Machine, const N: usize>(
         },
     );
 
-    let scores = &mut scores[..keys.rows * width];
-    let mut peaks = [ops.zero(); N];
+    // Keys are taken in pairs, so an odd one out gets a partner of no weight.
+    let scores = &mut scores[..keys.rows.next_multiple_of(2) * width];
+    scores[keys.rows * width..].fill(f32::MIN);
+    let mut earlier_peaks = [ops.zero(); N];
     for n in 0..N {
-        peaks[n] = ops.load(&state.peaks[n * lanes..]);
+        earlier_peaks[n] = ops.load(&state.peaks[n * lanes..]);
     }
-    let earlier_peaks = peaks;
-    for scores in scores.chunks_exact(width) {
+    let mut peaks = earlier_peaks;
+    for pair in scores.chunks_exact(2 * width) {
+        let pair = load_batch::<M, N>(machine, pair);
         for n in 0..N {
-            peaks[n] = ops.max(peaks[n], ops.load(&scores[n * lanes..]));
+            peaks[n] = ops.max(peaks[n], ops.max(pair[0][n], pair[1][n]));
         }
     }
 
     // Weights replace the scores, as words for the second product.
     let mut totals = [ops.zero(); N];
-    for step in 0..values.depth {
-        let key = step * M::PER_WORD;
+    for key in (0..keys.rows).step_by(2) {
+        let [first, second] = weights(machine, load_batch(machine, &scores[key * width..]), peaks);
+        let words = &mut scores[key / M::PER_WORD * width..][..2 * width];
         for n in 0..N {
-            let mut word = exp2(machine, ops.sub(ops.load(&scores[key * width + n * lanes..]), peaks[n]));
-            totals[n] = ops.add(totals[n], word);
+            totals[n] = ops.add(totals[n], ops.add(first[n], second[n]));
             if M::PER_WORD == 2 {
-                let mut next = ops.zero();
-                if key + 1 < keys.rows {
-                    next =
-                        exp2(machine, ops.sub(ops.load(&scores[(key + 1) * width + n * lanes..]), peaks[n]));
-                }
-                totals[n] = ops.add(totals[n], next);
-                word = machine.pair(word, next);
+                ops.store(machine.pair(first[n], second[n]), &mut words[n * lanes..]);
+            } else {
+                ops.store(first[n], &mut words[n * lanes..]);
+                ops.store(second[n], &mut words[width + n * lanes..]);
             }
-            ops.store(word, &mut scores[step * width + n * lanes..]);
         }
     }
 
-    let mut decay = [ops.zero(); N];
+    let [decay, _] = weights(machine, [earlier_peaks; 2], peaks);
     for n in 0..N {
-        decay[n] = exp2(machine, ops.sub(earlier_peaks[n], peaks[n]));
         let total = &mut state.totals[n * lanes..];
         ops.store(ops.mul_add(ops.load(total), decay[n], totals[n]), total);
         ops.store(peaks[n], &mut state.peaks[n * lanes..]);
@@ -252,25 +273,17 @@ fn absorb<M: Machine, const N: usize>(
     );
 }
 
-/// 2 to the power of `x <= 0`, within 2e-7 relative for f32 and 1e-4 for bf16. It is exactly 1 at 0,
-/// so an unchanged peak leaves the running sums untouched.
 #[inline(always)]
-fn exp2<M: Machine>(machine: M, x: Vector<M>) -> Vector<M> {
-    // Minimax fits on [-1/2, 1/2], highest power first.
-    const FINE: &[f32] = &[1.326473e-3, 9.671513e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0];
-    const COARSE: &[f32] = &[5.5008933e-2, 2.4221095e-1, 6.932829e-1, 1.0];
-    // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+fn weights<M: Machine, const N: usize>(
+    machine: M,
+    mut scores: Batch<M, N>,
+    peaks: [Vector<M>; N],
+) -> Batch<M, N> {
     let isa = machine.isa();
-    let (ops, ints) = (isa.f32(), isa.i32());
-    // The floor keeps products clear of subnormal numbers, which are slow.
-    let x = ops.max(ops.splat(-80.0), x);
-    let rounded = ops.add(x, ops.splat(ROUNDER));
-    let fraction = ops.sub(x, ops.sub(rounded, ops.splat(ROUNDER)));
-    let coefficients = if M::PER_WORD == 1 { FINE } else { COARSE };
-    let mut power = ops.splat(coefficients[0]);
-    for &coefficient in &coefficients[1..] {
-        power = ops.mul_add(power, fraction, ops.splat(coefficient));
+    for scores in &mut scores {
+        for (score, peak) in scores.iter_mut().zip(peaks) {
+            *score = isa.f32().sub(*score, peak);
+        }
     }
-    ints.add(power.reinterpret_cast(), ints.shift_left::<23>(rounded.reinterpret_cast())).reinterpret_cast()
+    exp2(machine, scores)
 }

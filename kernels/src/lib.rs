@@ -6,6 +6,7 @@ mod elementwise;
 mod linear;
 #[allow(unsafe_code)]
 mod machine;
+mod math;
 #[allow(unsafe_code)]
 mod tile;
 

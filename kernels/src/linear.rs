@@ -1,12 +1,12 @@
 //! A linear layer fused with the norm before it and the GELU or residual after it.
 
+use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
-use rten_simd::{Isa, SimdUnaryOp};
-use rten_vecmath::Gelu;
 
 use crate::Rows;
 use crate::elementwise::inverse_rms;
 use crate::machine::Machine;
+use crate::math::apply_gelu;
 use crate::tile::{Aligned, Left, TILE_ROWS, multiply, with_vectors};
 
 /// Input words packed at a time: half of a small L2 cache.
@@ -87,9 +87,7 @@ pub(crate) fn linear<M: Machine>(
         }
         // These passes find their rows in cache; inside the tile they would spill its registers.
         if gelu {
-            for values in y.chunks_mut(ops.len()) {
-                machine.store(Gelu {}.eval(isa, machine.load(values)), values);
-            }
+            apply_gelu(machine, y);
         }
         if let Some(residual) = residual {
             for (row, y) in y.chunks_mut(outputs).enumerate() {
