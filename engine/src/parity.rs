@@ -203,10 +203,11 @@ fn final_answers_match_when_nothing_is_left_to_chance() {
 }
 
 #[test]
-fn bf16_moves_final_answers_little() {
+fn sixteen_bits_move_final_answers_little() {
     for case in cases("final") {
-        let tolerance = if case.task() == Task::Classification { 0.01 } else { 0.1 };
-        case.assert_answers("answers in bf16", &final_answers(&case, Precision::Bf16), tolerance);
+        let unit = if case.task() == Task::Classification { 1.0 } else { 8.0 };
+        case.assert_answers("answers in bf16", &final_answers(&case, Precision::Bf16), 2e-2 * unit);
+        case.assert_answers("answers in i16", &final_answers(&case, Precision::I16), 1e-3 * unit);
     }
 }
 

@@ -8,41 +8,77 @@ use rten_simd::ops::{BitOps, NumOps};
 use wide::f32x4;
 
 use crate::Rows;
-use crate::machine::{F32, Machine, Vector};
+use crate::buffers::Scratch;
+use crate::machine::{F32, Machine, Vector, integer_unit};
 use crate::math::{Batch, exp2, load_batch};
-use crate::tile::{Aligned, Left, multiply, with_vectors};
+use crate::tile::{Left, multiply, with_vectors};
 
 /// Queries that take each part's keys in turn while those are in cache.
 const QUERIES_PER_PASS: usize = 192;
 
+/// Integer weights reach 2 to this power, and each channel of a part's values has this Euclidean length.
+/// Their dot product over a block of 96 keys then stays below 2^31.
+const WEIGHT_BITS: f32 = 13.0;
+const VALUE_LENGTH: f32 = 26_000.0;
+
+/// Words in a packed key or query. Integers are followed by their unit.
+#[inline(always)]
+fn words_with_unit<M: Machine>(size: usize) -> usize {
+    size.div_ceil(M::PER_WORD) + usize::from(M::INTEGER)
+}
+
 #[inline(always)]
 pub(crate) fn pack_keys<M: Machine>(machine: M, keys: Rows, groups: usize, size: usize) -> Vec<f32> {
-    let (count, heads, depth) = (keys.count / groups, keys.width / size, size.div_ceil(M::PER_WORD));
-    let mut words = vec![0.0; groups * heads * count * depth];
-    for (group, words) in words.chunks_mut(heads * count * depth).enumerate() {
+    let (count, heads, stride) = (keys.count / groups, keys.width / size, words_with_unit::<M>(size));
+    let mut words = vec![0.0; groups * heads * count * stride];
+    for (group, words) in words.chunks_mut(heads * count * stride).enumerate() {
         for key in 0..count {
             for (head, numbers) in keys.row(group * count + key).chunks(size).enumerate() {
-                machine.write_row(numbers, 1.0, &mut words[(head * count + key) * depth..]);
+                let words = &mut words[(head * count + key) * stride..][..stride];
+                let unit = machine.write_row(numbers, 1.0, words);
+                if M::INTEGER {
+                    words[stride - 1] = unit;
+                }
             }
         }
     }
     words
 }
 
-/// The sum runs over keys, so bf16 pairs those.
+/// The sum runs over keys, so a word pairs two of those. Integers end with a row of each channel's unit.
 #[inline(always)]
 pub(crate) fn pack_values<M: Machine>(machine: M, values: Rows, groups: usize, size: usize) -> Vec<f32> {
     let (count, heads) = (values.count / groups, values.width / size);
-    let depth = count.div_ceil(M::PER_WORD);
-    let mut words = vec![0.0; groups * heads * depth * size];
-    let zeros = vec![0.0; values.width];
-    for (group, words) in words.chunks_mut(heads * depth * size).enumerate() {
-        for step in 0..depth {
-            let key = step * M::PER_WORD;
-            let low = values.row(group * count + key);
-            let high = if key + 1 < count { values.row(group * count + key + 1) } else { &zeros };
+    let head_words = words_with_unit::<M>(count) * size;
+    let mut words = vec![0.0; groups * heads * head_words];
+    let [mut factors, mut low, mut high] = [1.0, 0.0, 0.0].map(|number| vec![number; values.width]);
+    for (group, words) in words.chunks_mut(heads * head_words).enumerate() {
+        let row = |key: usize| values.row(group * count + key);
+        if M::INTEGER {
+            factors.fill(0.0);
+            for key in 0..count {
+                factors.iter_mut().zip(row(key)).for_each(|(squares, x)| *squares += x * x);
+            }
+            factors.iter_mut().for_each(|factor| *factor = integer_unit(*factor, VALUE_LENGTH));
+            for (words, units) in words.chunks_mut(head_words).zip(factors.chunks(size)) {
+                words[head_words - size..].copy_from_slice(units);
+            }
+            factors.iter_mut().for_each(|factor| *factor = factor.recip());
+        }
+        for (step, first) in (0..count).step_by(M::PER_WORD).enumerate() {
+            for (key, scaled) in (first..first + M::PER_WORD).zip([&mut low, &mut high]) {
+                if key < count {
+                    scaled
+                        .iter_mut()
+                        .zip(row(key))
+                        .zip(&factors)
+                        .for_each(|((y, x), factor)| *y = x * factor);
+                } else {
+                    scaled.fill(0.0);
+                }
+            }
             for (head, (low, high)) in low.chunks(size).zip(high.chunks(size)).enumerate() {
-                machine.write_words(low, high, 1.0, &mut words[(head * depth + step) * size..]);
+                machine.write_words(low, high, 1.0, &mut words[head * head_words + step * size..]);
             }
         }
     }
@@ -70,14 +106,15 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
     let &Sizes { groups, key_heads, key_size, value_heads, value_size } = sizes;
     let (tokens, query_heads) = (queries.count / groups, queries.width / key_size);
     let sharing = query_heads / key_heads;
-    let depth = key_size.div_ceil(M::PER_WORD);
+    let (depth, row_stride) = (key_size.div_ceil(M::PER_WORD), words_with_unit::<M>(key_size));
     // Scores are in units of log2, so that softmax can use exp2.
     let scale = std::f32::consts::LOG2_E / (key_size as f32).sqrt();
 
     let tile_lanes = machine.tile_lanes();
-    let state_len = (depth + value_size + 2) * tile_lanes;
-    let mut states = Aligned::zeros(QUERIES_PER_PASS.min(tokens * sharing).div_ceil(tile_lanes) * state_len);
-    let mut scores = Aligned::zeros(keys_per_block(machine) * tile_lanes);
+    let state_len = (depth + value_size + 3) * tile_lanes;
+    let states_len = QUERIES_PER_PASS.min(tokens * sharing).div_ceil(tile_lanes) * state_len;
+    let mut scratch = Scratch::take(states_len + keys_per_block(machine) * tile_lanes);
+    let (states, scores) = scratch.0.split_at_mut(states_len);
     // A tile's queries or results with a row for each, on their way into or out of the lanes.
     let mut by_query = vec![0.0; tile_lanes * depth.max(value_size)];
     let mut output = vec![0.0; queries.count * query_heads * value_size];
@@ -90,9 +127,13 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
         for pass in places.chunks(QUERIES_PER_PASS) {
             for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
                 let state = State::new(machine, state, tile.len(), depth, value_size);
+                // Spare lanes get plain numbers; stale ones could be subnormal, which is slow.
+                state.units.fill(0.0);
+                by_query[tile.len() * depth..state.lanes * depth].fill(0.0);
                 for (lane, (token, head)) in tile.iter().enumerate() {
                     let query = &queries.row(first_token + token)[(first_head + head) * key_size..];
-                    machine.write_row(&query[..key_size], scale, &mut by_query[lane * depth..]);
+                    state.units[lane] =
+                        machine.write_row(&query[..key_size], scale, &mut by_query[lane * depth..]);
                 }
                 transpose(&by_query, state.lanes, depth, state.queries);
                 state.sums.fill(0.0);
@@ -102,12 +143,13 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
             for part in parts {
                 let keys = part.keys.row(group * key_heads + key_head);
                 let values = part.values.row(group * value_heads + value_head);
+                let value_units = &values[values.len() - value_size..];
                 for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
                     let mut state = State::new(machine, state, tile.len(), depth, value_size);
                     for first in (0..part.len).step_by(keys_per_block(machine)) {
                         let rows = keys_per_block(machine).min(part.len - first);
-                        let words = &keys[first * depth..];
-                        let keys = Left { words, rows, depth, row_stride: depth, depth_stride: 1 };
+                        let words = &keys[first * row_stride..];
+                        let keys = Left { words, rows, depth, row_stride, depth_stride: 1 };
                         let values = Left {
                             words: &values[first / M::PER_WORD * value_size..],
                             rows: value_size,
@@ -117,7 +159,7 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
                         };
                         with_vectors!(M, state.lanes / machine.lanes(), |N| machine.enter(
                             #[inline(always)]
-                            || absorb::<M, N>(machine, keys, values, &mut state, &mut scores)
+                            || absorb::<M, N>(machine, keys, values, value_units, &mut state, scores)
                         ));
                     }
                 }
@@ -159,7 +201,7 @@ fn transpose(from: &[f32], rows: usize, columns: usize, to: &mut [f32]) {
     }
 }
 
-/// Keeps a block's scores in L1. A multiple of the tile's rows, and even so that bf16 pairs stay whole.
+/// Keeps a block's scores in L1. A multiple of the tile's rows, and even so that pairs stay whole.
 #[inline(always)]
 fn keys_per_block<M: Machine>(machine: M) -> usize {
     if machine.tile_lanes() > 16 { 48 } else { 96 }
@@ -169,6 +211,7 @@ fn keys_per_block<M: Machine>(machine: M) -> usize {
 struct State<'a> {
     lanes: usize,
     queries: &'a mut [f32],
+    units: &'a mut [f32],
     /// Values weighted by `exp2(score - peak)`.
     sums: &'a mut [f32],
     /// The sum of those weights.
@@ -188,9 +231,10 @@ impl<'a> State<'a> {
     ) -> Self {
         let lanes = count.next_multiple_of(machine.lanes());
         let (queries, rest) = memory.split_at_mut(depth * lanes);
+        let (units, rest) = rest.split_at_mut(lanes);
         let (sums, rest) = rest.split_at_mut(value_size * lanes);
         let (totals, rest) = rest.split_at_mut(lanes);
-        Self { lanes, queries, sums, totals, peaks: &mut rest[..lanes] }
+        Self { lanes, queries, units, sums, totals, peaks: &mut rest[..lanes] }
     }
 }
 
@@ -201,6 +245,7 @@ fn absorb<M: Machine, const N: usize>(
     machine: M,
     keys: Left,
     values: Left,
+    value_units: &[f32],
     state: &mut State,
     scores: &mut [f32],
 ) {
@@ -208,6 +253,7 @@ fn absorb<M: Machine, const N: usize>(
     let ops = isa.f32();
     let (lanes, width) = (ops.len(), N * ops.len());
 
+    let units = &state.units[..width];
     multiply::<M, N>(
         machine,
         keys,
@@ -215,8 +261,11 @@ fn absorb<M: Machine, const N: usize>(
         #[inline(always)]
         |key, sums| {
             let scores = &mut scores[key * width..][..width];
+            let key_unit =
+                ops.splat(if M::INTEGER { keys.words[key * keys.row_stride + keys.depth] } else { 1.0 });
             for n in 0..N {
-                ops.store(sums[n], &mut scores[n * lanes..]);
+                let score = machine.read_sums(sums[n], ops.mul(key_unit, ops.load(&units[n * lanes..])));
+                ops.store(score, &mut scores[n * lanes..]);
             }
         },
     );
@@ -224,22 +273,21 @@ fn absorb<M: Machine, const N: usize>(
     // Keys are taken in pairs, so an odd one out gets a partner of no weight.
     let scores = &mut scores[..keys.rows.next_multiple_of(2) * width];
     scores[keys.rows * width..].fill(f32::MIN);
-    let mut earlier_peaks = [ops.zero(); N];
-    for n in 0..N {
-        earlier_peaks[n] = ops.load(&state.peaks[n * lanes..]);
-    }
-    let mut peaks = earlier_peaks;
+    // Weights are relative to the block's own peak, so that integers keep their digits in every block.
+    let mut block_peaks = [ops.splat(f32::MIN); N];
     for pair in scores.chunks_exact(2 * width) {
         let pair = load_batch::<M, N>(machine, pair);
         for n in 0..N {
-            peaks[n] = ops.max(peaks[n], ops.max(pair[0][n], pair[1][n]));
+            block_peaks[n] = ops.max(block_peaks[n], ops.max(pair[0][n], pair[1][n]));
         }
     }
 
     // Weights replace the scores, as words for the second product.
     let mut totals = [ops.zero(); N];
+    let boost = if M::INTEGER { WEIGHT_BITS } else { 0.0 };
     for key in (0..keys.rows).step_by(2) {
-        let [first, second] = weights(machine, load_batch(machine, &scores[key * width..]), peaks);
+        let [first, second] =
+            weights(machine, load_batch(machine, &scores[key * width..]), block_peaks, boost);
         let words = &mut scores[key / M::PER_WORD * width..][..2 * width];
         for n in 0..N {
             totals[n] = ops.add(totals[n], ops.add(first[n], second[n]));
@@ -252,11 +300,16 @@ fn absorb<M: Machine, const N: usize>(
         }
     }
 
-    let [decay, _] = weights(machine, [earlier_peaks; 2], peaks);
+    let (mut earlier_peaks, mut peaks) = (block_peaks, block_peaks);
+    for n in 0..N {
+        earlier_peaks[n] = ops.load(&state.peaks[n * lanes..]);
+        peaks[n] = ops.max(earlier_peaks[n], block_peaks[n]);
+        ops.store(peaks[n], &mut state.peaks[n * lanes..]);
+    }
+    let [earlier_share, block_share] = weights(machine, [earlier_peaks, block_peaks], peaks, 0.0);
     for n in 0..N {
         let total = &mut state.totals[n * lanes..];
-        ops.store(ops.mul_add(ops.load(total), decay[n], totals[n]), total);
-        ops.store(peaks[n], &mut state.peaks[n * lanes..]);
+        ops.store(ops.mul_add(ops.load(total), earlier_share[n], ops.mul(totals[n], block_share[n])), total);
     }
     multiply::<M, N>(
         machine,
@@ -266,8 +319,10 @@ fn absorb<M: Machine, const N: usize>(
         |channel, block_sums| {
             let sums = &mut state.sums[channel * width..][..width];
             for n in 0..N {
+                let added = ops
+                    .mul(machine.read_sums(block_sums[n], ops.splat(value_units[channel])), block_share[n]);
                 let sum = &mut sums[n * lanes..];
-                ops.store(ops.mul_add(ops.load(sum), decay[n], block_sums[n]), sum);
+                ops.store(ops.mul_add(ops.load(sum), earlier_share[n], added), sum);
             }
         },
     );
@@ -278,6 +333,7 @@ fn weights<M: Machine, const N: usize>(
     machine: M,
     mut scores: Batch<M, N>,
     peaks: [Vector<M>; N],
+    boost: f32,
 ) -> Batch<M, N> {
     let isa = machine.isa();
     for scores in &mut scores {
@@ -285,5 +341,5 @@ fn weights<M: Machine, const N: usize>(
             *score = isa.f32().sub(*score, peak);
         }
     }
-    exp2(machine, scores)
+    exp2(machine, scores, boost)
 }

@@ -9,15 +9,8 @@ use crate::Rows;
 use crate::machine::Machine;
 
 #[inline(always)]
-pub(crate) fn inverse_rms<M: Machine>(machine: M, values: &[f32]) -> f32 {
-    let isa = machine.isa();
-    let ops = isa.f32();
-    let mut squares = ops.zero();
-    for chunk in values.chunks(ops.len()) {
-        let x = machine.load(chunk);
-        squares = ops.mul_add(x, x, squares);
-    }
-    (ops.sum(squares) / values.len() as f32 + NORM_EPSILON).sqrt().recip()
+pub(crate) fn inverse_rms(squares: f32, count: usize) -> f32 {
+    (squares / count as f32 + NORM_EPSILON).sqrt().recip()
 }
 
 #[inline(always)]
@@ -27,7 +20,7 @@ pub(crate) fn rms_norm<M: Machine>(machine: M, x: Rows, gain: &[f32]) -> Vec<f32
     let mut y = vec![0.0; x.count * x.width];
     for (row, y) in y.chunks_mut(x.width).enumerate() {
         for (y, x) in y.chunks_mut(gain.len()).zip(x.row(row).chunks(gain.len())) {
-            let scale = ops.splat(inverse_rms(machine, x));
+            let scale = ops.splat(inverse_rms(machine.sum_of_squares(x), x.len()));
             for at in (0..gain.len()).step_by(ops.len()) {
                 let normed = ops.mul(machine.load(&x[at..]), scale);
                 machine.store(ops.mul(normed, machine.load(&gain[at..])), &mut y[at..]);

@@ -2,6 +2,7 @@
 //! row's result never depends on the rows passed along with it.
 
 mod attention;
+mod buffers;
 mod elementwise;
 mod linear;
 #[allow(unsafe_code)]
@@ -11,7 +12,7 @@ mod math;
 mod tile;
 
 pub use attention::{Part, Sizes};
-use machine::{Available, on_machine};
+use machine::{Available, Machine, on_machine};
 
 /// PyTorch's default for an f32 RMS norm. A checkpoint does not hold it.
 pub const NORM_EPSILON: f32 = f32::EPSILON;
@@ -32,13 +33,18 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// The numbers that matrix products multiply. All other arithmetic is f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F32,
+    Bf16,
+    /// Integers, with a scale for each row.
+    I16,
+}
+
 /// The kernels for one instruction set and number format.
 #[derive(Clone, Copy)]
-pub struct Kernels {
-    set: Available,
-    /// Whether products are taken in bf16. Sums are always f32.
-    pub bf16: bool,
-}
+pub struct Kernels(Available);
 
 /// A linear layer, laid out for the kernels that made it.
 pub struct Layer {
@@ -50,54 +56,59 @@ impl Layer {
     /// `x` times the weights plus the bias: after an RMS norm if `normalize`, then GELU if `gelu`, and
     /// then plus `residual`.
     pub fn apply(&self, x: Rows, normalize: bool, gelu: bool, residual: Option<Rows>) -> Vec<f32> {
-        on_machine!(self.kernels, |m| linear::linear(m, &self.panels, x, normalize, gelu, residual))
+        on_machine!(self.kernels.0, |m| linear::linear(m, &self.panels, x, normalize, gelu, residual))
     }
 }
 
 impl Kernels {
-    /// Each instruction set that this processor has, fastest first, in its own fastest format.
+    /// All that this processor can run, fastest first. Every format is among them.
     pub fn available() -> impl Iterator<Item = Self> {
-        Available::all().map(|set| Self { set, bf16: set.has_bf16() })
+        Available::all().map(Self)
+    }
+
+    pub fn format(self) -> Format {
+        self.0.set_and_format().1
     }
 
     /// `weight` has a row for each output. `bias` may be empty.
     pub fn layer(self, weight: Rows, bias: &[f32]) -> Layer {
-        Layer { kernels: self, panels: on_machine!(self, |m| linear::pack(m, weight, bias)) }
+        Layer { kernels: self, panels: on_machine!(self.0, |m| linear::pack(m, weight, bias)) }
     }
 
     /// RMS norm of each run of `gain.len()` numbers.
     pub fn rms_norm(self, x: Rows, gain: &[f32]) -> Vec<f32> {
-        on_machine!(self, |m| elementwise::rms_norm(m, x, gain))
+        on_machine!(self.0, |m| elementwise::rms_norm(m, x, gain))
     }
 
     /// Rotary positions. The rows of `x` take the first `positions` rows of `cos` and `sin` in turn.
     pub fn rotate(self, x: Rows, positions: usize, cos: Rows, sin: Rows) -> Vec<f32> {
-        on_machine!(self, |m| elementwise::rotate(m, x, positions, cos, sin))
+        on_machine!(self.0, |m| elementwise::rotate(m, x, positions, cos, sin))
     }
 
     /// `x * scale * (1 + tanh(gate))`
     pub fn gate(self, x: Rows, scale: &[f32], gate: Rows) -> Vec<f32> {
-        on_machine!(self, |m| elementwise::gate(m, x, scale, gate))
+        on_machine!(self.0, |m| elementwise::gate(m, x, scale, gate))
     }
 
     /// Lays out keys with heads of `size` as `[groups, heads, keys, words of one key]`.
     pub fn pack_keys(self, keys: Rows, groups: usize, size: usize) -> Vec<f32> {
-        on_machine!(self, |m| attention::pack_keys(m, keys, groups, size))
+        on_machine!(self.0, |m| attention::pack_keys(m, keys, groups, size))
     }
 
     /// Lays out values with heads of `size` as `[groups, heads, words of keys, size]`.
     pub fn pack_values(self, values: Rows, groups: usize, size: usize) -> Vec<f32> {
-        on_machine!(self, |m| attention::pack_values(m, values, groups, size))
+        on_machine!(self.0, |m| attention::pack_values(m, values, groups, size))
     }
 
     /// Softmax attention within each group. Returns `[queries.count, query heads * value_size]`.
     pub fn attend(self, queries: Rows, parts: &[Part], sizes: &Sizes) -> Vec<f32> {
-        on_machine!(self, |m| attention::attend(m, queries, parts, sizes))
+        on_machine!(self.0, |m| attention::attend(m, queries, parts, sizes))
     }
 }
 
 impl std::fmt::Display for Kernels {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "cpu {} {}", self.set.name(), if self.bf16 { "bf16" } else { "f32" })
+        let (set, format) = self.0.set_and_format();
+        write!(f, "cpu {set} {}", format!("{format:?}").to_lowercase())
     }
 }

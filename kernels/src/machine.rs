@@ -1,18 +1,33 @@
 //! An instruction set paired with a number format, chosen at run time.
 //!
 //! Kernels are generic over [`Machine`] and wholly inlined into [`on_machine!`], which compiles them
-//! once for each. They multiply 32-bit *words*, held as `f32` bit patterns: one f32, or two bf16.
+//! once for each. They multiply 32-bit *words*, held as `f32` bit patterns: one f32, or two
+//! bf16 or i16.
 
+#[cfg(target_arch = "aarch64")]
+use rten_simd::isa::ArmNeonIsa;
 #[cfg(target_arch = "x86_64")]
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
-use rten_simd::ops::{BitOps, IntOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps, ToFloat};
 use rten_simd::{Isa, Simd, isa::GenericIsa};
+
+use crate::Format;
 
 pub(crate) type Vector<M> = <<M as Machine>::Set as Isa>::F32;
 
 pub(crate) trait InstructionSet: Isa {
     /// Vectors across a register tile. With six rows, the tile fills the register file.
     const TILE_VECTORS: usize;
+    const NAME: &str;
+
+    /// In each lane, the dot product of two pairs of i16.
+    #[inline(always)]
+    fn dot_i16(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        let ints = self.i32();
+        let (a_low, b_low) = (ints.shift_left::<16>(a), ints.shift_left::<16>(b));
+        let lows = ints.mul(ints.shift_right::<16>(a_low), ints.shift_right::<16>(b_low));
+        ints.mul_add(ints.shift_right::<16>(a), ints.shift_right::<16>(b), lows)
+    }
 
     /// Runs `kernel` with the set enabled. Holding `self` proves that the processor has it.
     #[inline(always)]
@@ -22,11 +37,13 @@ pub(crate) trait InstructionSet: Isa {
 }
 
 impl InstructionSet for GenericIsa {
+    const NAME: &str = "portable";
     const TILE_VECTORS: usize = 2;
 }
 
 #[cfg(target_arch = "aarch64")]
-impl InstructionSet for rten_simd::isa::ArmNeonIsa {
+impl InstructionSet for ArmNeonIsa {
+    const NAME: &str = "NEON";
     const TILE_VECTORS: usize = 4;
 }
 
@@ -47,20 +64,37 @@ macro_rules! enter_with {
 
 #[cfg(target_arch = "x86_64")]
 impl InstructionSet for Avx2Isa {
+    const NAME: &str = "AVX2";
     const TILE_VECTORS: usize = 2;
     enter_with!("avx2,fma,f16c");
+
+    #[inline(always)]
+    fn dot_i16(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        use std::arch::x86_64::{__m256i, _mm256_madd_epi16};
+        use std::mem::transmute;
+        // SAFETY: `self` is made only after AVX2 was detected. Both types are plain 256-bit vectors,
+        // valid for any bits.
+        unsafe {
+            let (a, b) = (transmute::<Self::I32, __m256i>(a), transmute::<Self::I32, __m256i>(b));
+            transmute::<__m256i, Self::I32>(_mm256_madd_epi16(a, b))
+        }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
 impl InstructionSet for Avx512Isa {
+    const NAME: &str = "AVX-512";
     const TILE_VECTORS: usize = 4;
     enter_with!("avx512f,avx512vl,avx512bw,avx512dq");
 }
 
 pub(crate) trait Machine: Copy {
     type Set: InstructionSet;
+    const FORMAT: Format;
     /// Numbers in a word.
-    const PER_WORD: usize;
+    const PER_WORD: usize = if matches!(Self::FORMAT, Format::F32) { 1 } else { 2 };
+    /// Whether words hold integers, each side of a product in units of its own.
+    const INTEGER: bool = matches!(Self::FORMAT, Format::I16);
 
     fn isa(self) -> Self::Set;
 
@@ -103,41 +137,114 @@ pub(crate) trait Machine: Copy {
         }
     }
 
-    /// Rounds two vectors to bf16 and joins them, lane by lane, into words.
+    /// The sums of [`Self::dot`] as numbers. Integer sums are multiplied by `unit`.
+    #[inline(always)]
+    fn read_sums(self, sums: Vector<Self>, unit: Vector<Self>) -> Vector<Self> {
+        let isa = self.isa();
+        if Self::INTEGER { isa.f32().mul(isa.i32().to_float(sums.reinterpret_cast()), unit) } else { sums }
+    }
+
+    #[inline(always)]
+    fn sum_of_squares(self, values: &[f32]) -> f32 {
+        let isa = self.isa();
+        let (ops, lanes) = (isa.f32(), self.lanes());
+        // Four running sums, since one would wait for itself.
+        let mut sums = [ops.zero(); 4];
+        let mut quads = values.chunks_exact(4 * lanes);
+        for quad in &mut quads {
+            for (at, sum) in sums.iter_mut().enumerate() {
+                let x = ops.load(&quad[at * lanes..]);
+                *sum = ops.mul_add(x, x, *sum);
+            }
+        }
+        let mut sum = ops.add(ops.add(sums[0], sums[1]), ops.add(sums[2], sums[3]));
+        for rest in quads.remainder().chunks(lanes) {
+            let x = self.load(rest);
+            sum = ops.mul_add(x, x, sum);
+        }
+        ops.sum(sum)
+    }
+
+    /// Rounds two vectors to the format and joins them, lane by lane, into words.
     #[inline(always)]
     fn pair(self, low: Vector<Self>, high: Vector<Self>) -> Vector<Self> {
         let isa = self.isa();
         let ints = isa.i32();
+        if Self::INTEGER {
+            let (low, high) = (isa.f32().to_int_round(low), isa.f32().to_int_round(high));
+            return ints
+                .or(ints.and(low, ints.splat(0xffff)), ints.shift_left::<16>(high))
+                .reinterpret_cast();
+        }
         let low = ints.add(low.reinterpret_cast(), ints.splat(0x8000));
         let high = ints.add(high.reinterpret_cast(), ints.splat(0x8000));
         let low = ints.and(ints.shift_right::<16>(low), ints.splat(0xffff));
         ints.or(low, ints.and(high, ints.splat(!0xffff))).reinterpret_cast()
     }
 
-    /// Writes `scale` times the numbers as words. bf16 takes one from `low` and one from `high`.
+    #[inline(always)]
+    fn word(self, low: Vector<Self>, high: Vector<Self>, scale: Vector<Self>) -> Vector<Self> {
+        let isa = self.isa();
+        let low = isa.f32().mul(low, scale);
+        if Self::PER_WORD == 1 { low } else { self.pair(low, isa.f32().mul(high, scale)) }
+    }
+
+    /// Writes `scale` times the numbers as words. A pair takes one from `low` and one from `high`.
     #[inline(always)]
     fn write_words(self, low: &[f32], high: &[f32], scale: f32, words: &mut [f32]) {
         let isa = self.isa();
         let ops = isa.f32();
         let scale = ops.splat(scale);
-        let mut at = 0;
-        while at < low.len() {
-            let mut word = ops.mul(self.load(&low[at..]), scale);
-            if Self::PER_WORD == 2 {
-                word = self.pair(word, ops.mul(self.load(&high[at.min(high.len())..]), scale));
-            }
-            self.store(word, &mut words[at..low.len()]);
-            at += ops.len();
+        let high = if Self::PER_WORD == 1 { low } else { high };
+        let (words, lanes) = (&mut words[..low.len()], ops.len());
+        let whole = low.chunks_exact(lanes).zip(high.chunks_exact(lanes)).zip(words.chunks_exact_mut(lanes));
+        for ((low, high), words) in whole {
+            ops.store(self.word(ops.load(low), ops.load(high), scale), words);
+        }
+        // `high` is as long as `low`, or one shorter.
+        let rest = high.len() / lanes * lanes;
+        if rest < low.len() {
+            self.store(
+                self.word(self.load(&low[rest..]), self.load(&high[rest..]), scale),
+                &mut words[rest..],
+            );
         }
     }
 
-    /// Writes a row as words. bf16 pairs its first half with its second, which needs no shuffle;
-    /// a dot product is the same under any pairing that both sides share.
+    /// Writes `scale` times a row as words. Pairs join its first half with its second, which needs no
+    /// shuffle; a dot product is the same under any pairing that both sides share.
     #[inline(always)]
-    fn write_row(self, row: &[f32], scale: f32, words: &mut [f32]) {
+    fn write_scaled_row(self, row: &[f32], scale: f32, words: &mut [f32]) {
         let (low, high) = row.split_at(row.len().div_ceil(Self::PER_WORD));
         self.write_words(low, high, scale, words);
     }
+
+    /// For `factor` times a row with this sum of squares: the scale to write it with, and the unit of
+    /// its words. Only integers read the squares, or have a unit other than 1.
+    #[inline(always)]
+    fn scale_and_unit(squares: f32, factor: f32) -> (f32, f32) {
+        let unit = integer_unit(squares, ROW_LENGTH);
+        if Self::INTEGER { (unit.recip(), unit * factor) } else { (factor, 1.0) }
+    }
+
+    /// Writes `factor` times a row as words, and returns their unit.
+    #[inline(always)]
+    fn write_row(self, row: &[f32], factor: f32, words: &mut [f32]) -> f32 {
+        let (scale, unit) =
+            Self::scale_and_unit(if Self::INTEGER { self.sum_of_squares(row) } else { 0.0 }, factor);
+        self.write_scaled_row(row, scale, words);
+        unit
+    }
+}
+
+/// Rows are scaled to this Euclidean length. Then every number fits an i16 and, by Cauchy-Schwarz,
+/// every dot product an i32.
+const ROW_LENGTH: f32 = 32_000.0;
+
+/// What one integer step is worth if numbers with this sum of squares are scaled to `length`.
+#[inline(always)]
+pub(crate) fn integer_unit(squares: f32, length: f32) -> f32 {
+    (squares + 1e-30).sqrt() * length.recip()
 }
 
 #[derive(Clone, Copy)]
@@ -145,7 +252,7 @@ pub(crate) struct F32<S>(pub S);
 
 impl<S: InstructionSet> Machine for F32<S> {
     type Set = S;
-    const PER_WORD: usize = 1;
+    const FORMAT: Format = Format::F32;
 
     #[inline(always)]
     fn isa(self) -> S {
@@ -158,13 +265,33 @@ impl<S: InstructionSet> Machine for F32<S> {
     }
 }
 
+/// 16-bit integers, which AVX2 multiplies at twice the rate of f32.
+#[derive(Clone, Copy)]
+pub(crate) struct I16<S>(S);
+
+impl<S: InstructionSet> Machine for I16<S> {
+    type Set = S;
+    const FORMAT: Format = Format::I16;
+
+    #[inline(always)]
+    fn isa(self) -> S {
+        self.0
+    }
+
+    #[inline(always)]
+    fn dot(self, a: S::F32, b: S::F32, sum: S::F32) -> S::F32 {
+        let product = self.0.dot_i16(a.reinterpret_cast(), b.reinterpret_cast());
+        self.0.i32().add(sum.reinterpret_cast(), product).reinterpret_cast()
+    }
+}
+
 /// bf16 on a processor without it: each half of a word is widened to f32.
 #[derive(Clone, Copy)]
-pub(crate) struct EmulatedBf16<S>(pub S);
+pub(crate) struct EmulatedBf16<S>(S);
 
 impl<S: InstructionSet> Machine for EmulatedBf16<S> {
     type Set = S;
-    const PER_WORD: usize = 2;
+    const FORMAT: Format = Format::Bf16;
 
     #[inline(always)]
     fn isa(self) -> S {
@@ -190,7 +317,7 @@ pub(crate) struct NativeBf16(Avx512Isa);
 #[cfg(target_arch = "x86_64")]
 impl Machine for NativeBf16 {
     type Set = Avx512Isa;
-    const PER_WORD: usize = 2;
+    const FORMAT: Format = Format::Bf16;
 
     #[inline(always)]
     fn isa(self) -> Avx512Isa {
@@ -215,87 +342,53 @@ impl Machine for NativeBf16 {
     enter_with!("avx512f,avx512vl,avx512bw,avx512dq,avx512bf16");
 }
 
-/// An instruction set that this processor has.
-#[derive(Clone, Copy)]
-pub(crate) enum Available {
-    Portable(GenericIsa),
-    #[cfg(target_arch = "aarch64")]
-    Neon(rten_simd::isa::ArmNeonIsa),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2Isa),
-    #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512Isa, Option<NativeBf16>),
-}
-
-impl Available {
-    /// The fastest comes first, and the portable set is always last.
-    pub fn all() -> impl Iterator<Item = Self> {
-        [
-            #[cfg(target_arch = "aarch64")]
-            rten_simd::isa::ArmNeonIsa::new().map(Self::Neon),
-            #[cfg(target_arch = "x86_64")]
-            Avx512Isa::new().map(|set| {
-                Self::Avx512(set, is_x86_feature_detected!("avx512bf16").then_some(NativeBf16(set)))
-            }),
-            #[cfg(target_arch = "x86_64")]
-            Avx2Isa::new().map(Self::Avx2),
-            Some(Self::Portable(GenericIsa::new())),
-        ]
-        .into_iter()
-        .flatten()
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Portable(_) => "portable",
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => "NEON",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => "AVX2",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(..) => "AVX-512",
+/// Lists each machine once: its variant, its type, and how to make it if the processor allows.
+macro_rules! machines {
+    ($d:tt $($(#[$target:meta])? $variant:ident($machine:ty) = $detect:expr;)*) => {
+        #[derive(Clone, Copy)]
+        pub(crate) enum Available {
+            $($(#[$target])? $variant($machine),)*
         }
-    }
 
-    pub fn has_bf16(self) -> bool {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_, native) => native.is_some(),
-            _ => false,
-        }
-    }
-}
+        impl Available {
+            pub fn all() -> impl Iterator<Item = Self> {
+                [$($(#[$target])? $detect.map(Self::$variant),)*].into_iter().flatten()
+            }
 
-/// Evaluates `$kernel` with `$machine` bound to the [`Machine`] of some `Kernels`.
-macro_rules! on_machine {
-    ($kernels:expr, |$machine:ident| $kernel:expr) => {{
-        use $crate::machine::{Available, EmulatedBf16, F32, Machine};
-        macro_rules! run {
-            ($chosen:expr) => {{
-                let $machine = $chosen;
-                Machine::enter(
-                    $machine,
-                    #[inline(always)]
-                    || $kernel,
-                )
-            }};
+            pub fn set_and_format(self) -> (&'static str, Format) {
+                match self {
+                    $($(#[$target])? Self::$variant(_) => (<$machine as Machine>::Set::NAME, <$machine>::FORMAT),)*
+                }
+            }
         }
-        macro_rules! run_either {
-            ($set:expr) => {
-                if $kernels.bf16 { run!(EmulatedBf16($set)) } else { run!(F32($set)) }
+
+        /// Evaluates `$kernel` with `$name` bound to the [`Machine`] in an [`Available`].
+        macro_rules! on_machine {
+            ($d available:expr, |$d name:ident| $d kernel:expr) => {
+                match $d available {
+                    $($(#[$target])? Available::$variant($d name) => $d name.enter(#[inline(always)] || $d kernel),)*
+                }
             };
         }
-        match $kernels.set {
-            Available::Portable(set) => run_either!(set),
-            #[cfg(target_arch = "aarch64")]
-            Available::Neon(set) => run_either!(set),
-            #[cfg(target_arch = "x86_64")]
-            Available::Avx2(set) => run_either!(set),
-            #[cfg(target_arch = "x86_64")]
-            Available::Avx512(_, Some(native)) if $kernels.bf16 => run!(native),
-            #[cfg(target_arch = "x86_64")]
-            Available::Avx512(set, _) => run_either!(set),
-        }
-    }};
+        pub(crate) use on_machine;
+    };
 }
-pub(crate) use on_machine;
+
+// Fastest first. The leading `$` lets one macro define another.
+machines! { $
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16(NativeBf16) = Avx512Isa::new().filter(|_| is_x86_feature_detected!("avx512bf16")).map(NativeBf16);
+    #[cfg(target_arch = "x86_64")]
+    Avx512F32(F32<Avx512Isa>) = Avx512Isa::new().map(F32);
+    #[cfg(target_arch = "x86_64")]
+    Avx2I16(I16<Avx2Isa>) = Avx2Isa::new().map(I16);
+    #[cfg(target_arch = "x86_64")]
+    Avx2F32(F32<Avx2Isa>) = Avx2Isa::new().map(F32);
+    #[cfg(target_arch = "x86_64")]
+    Avx2Bf16(EmulatedBf16<Avx2Isa>) = Avx2Isa::new().map(EmulatedBf16);
+    #[cfg(target_arch = "aarch64")]
+    NeonF32(F32<ArmNeonIsa>) = ArmNeonIsa::new().map(F32);
+    PortableF32(F32<GenericIsa>) = Some(F32(GenericIsa::new()));
+    PortableI16(I16<GenericIsa>) = Some(I16(GenericIsa::new()));
+    PortableBf16(EmulatedBf16<GenericIsa>) = Some(EmulatedBf16(GenericIsa::new()));
+}

@@ -45,22 +45,22 @@ fn polynomial<M: Machine, const N: usize>(machine: M, coefficients: &[f32], xs: 
     sums
 }
 
-/// 2 to the power of `x <= 0`, within 2e-7 relative for f32 and 1e-4 for bf16. It is exactly 1 at 0,
-/// so an unchanged peak leaves attention's running sums untouched.
+/// 2 to the power of `x + boost`, for `x <= 0` and a whole `boost`, within 2e-7 relative for f32 and
+/// 1e-4 for the other formats. It is exact at 0, so an unchanged peak leaves attention's running sums untouched.
 #[inline(always)]
-pub(crate) fn exp2<M: Machine, const N: usize>(machine: M, mut xs: Batch<M, N>) -> Batch<M, N> {
+pub(crate) fn exp2<M: Machine, const N: usize>(machine: M, mut xs: Batch<M, N>, boost: f32) -> Batch<M, N> {
     // Minimax fits on [-1/2, 1/2].
     const FINE: &[f32] = &[1.326473e-3, 9.671513e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0];
     const COARSE: &[f32] = &[5.5008933e-2, 2.4221095e-1, 6.932829e-1, 1.0];
     // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    let rounder = 1.5 * (1 << 23) as f32 + boost;
     let isa = machine.isa();
     let (ops, ints) = (isa.f32(), isa.i32());
     // The floor keeps products clear of subnormal numbers, which are slow.
     each!(x in xs => ops.max(ops.splat(-80.0), x));
     let mut wholes = xs;
-    each!(x in wholes => ops.add(x, ops.splat(ROUNDER)));
-    each!(x in xs, whole in wholes => ops.sub(x, ops.sub(whole, ops.splat(ROUNDER))));
+    each!(x in wholes => ops.add(x, ops.splat(rounder)));
+    each!(x in xs, whole in wholes => ops.sub(x, ops.sub(whole, ops.splat(rounder))));
     let mut powers = polynomial(machine, if M::PER_WORD == 1 { FINE } else { COARSE }, xs);
     each!(power in powers, whole in wholes => {
         ints.add(power.reinterpret_cast(), ints.shift_left::<23>(whole.reinterpret_cast())).reinterpret_cast()
@@ -94,7 +94,7 @@ fn gelu<M: Machine, const N: usize>(machine: M, mut xs: Batch<M, N>) -> Batch<M,
     let ops = isa.f32();
     let mut sizes = xs;
     each!(x in sizes => ops.min(ops.splat(6.0), ops.abs(x)));
-    let tails = exp2(machine, polynomial(machine, LOG_TAIL, sizes));
+    let tails = exp2(machine, polynomial(machine, LOG_TAIL, sizes), 0.0);
     each!(x in xs, size in sizes, tail in tails => ops.mul_sub_from(size, tail, ops.max(ops.zero(), x)));
     xs
 }

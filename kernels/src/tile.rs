@@ -30,22 +30,21 @@ pub(crate) fn multiply<M: Machine, const N: usize>(
     assert!(left.words.len() > (left.rows - 1) * left.row_stride + (left.depth - 1) * left.depth_stride);
     let mut row = 0;
     macro_rules! tiles_of {
-        ($rows:expr) => {
+        ($rows:expr; $($offset:literal)*) => {
             // Eight rows go as two fours, since a tile of two cannot hide the latency of its sums.
             while left.rows - row >= $rows && ($rows != TILE_ROWS || left.rows - row != 8) {
                 // SAFETY: the rows exist, and the assertions above cover both sides in full.
                 let sums = unsafe { tile::<M, { $rows }, N>(machine, left, row, right) };
-                for offset in 0..$rows {
-                    finish(row + offset, sums[offset]);
-                }
+                // Written out, because a loop that is not unrolled would keep the sums in memory.
+                $(finish(row + $offset, sums[$offset]);)*
                 row += $rows;
             }
         };
     }
-    tiles_of!(TILE_ROWS);
-    tiles_of!(4);
-    tiles_of!(2);
-    tiles_of!(1);
+    tiles_of!(TILE_ROWS; 0 1 2 3 4 5);
+    tiles_of!(4; 0 1 2 3);
+    tiles_of!(2; 0 1);
+    tiles_of!(1; 0);
 }
 
 /// # Safety
@@ -98,34 +97,3 @@ macro_rules! with_vectors {
     }};
 }
 pub(crate) use with_vectors;
-
-/// Zeroed words that start on a cache line, so that no vector load straddles two.
-pub(crate) struct Aligned {
-    storage: Vec<f32>,
-    start: usize,
-}
-
-impl Aligned {
-    pub fn zeros(len: usize) -> Self {
-        const LINE_BYTES: usize = 64;
-        let storage = vec![0.0; len + LINE_BYTES / size_of::<f32>()];
-        let start = storage.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<f32>();
-        Self { storage, start }
-    }
-}
-
-impl std::ops::Deref for Aligned {
-    type Target = [f32];
-
-    #[inline(always)]
-    fn deref(&self) -> &[f32] {
-        &self.storage[self.start..]
-    }
-}
-
-impl std::ops::DerefMut for Aligned {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.storage[self.start..]
-    }
-}

@@ -14,7 +14,7 @@ const MODELS: [(&str, &str); 3] = [
 #[tokio::test]
 async fn batch_size_partitions_and_row_order_change_nothing() {
     let session = Session::new().await;
-    for (precision, (target, weights)) in ["f32", "f32", "bf16"].into_iter().zip(MODELS) {
+    for (precision, (target, weights)) in ["i16", "f32", "bf16"].into_iter().zip(MODELS) {
         session.run(&format!("SET tabpfn.precision = '{precision}'")).await;
         let mut answers = Vec::new();
         for (batch_size, partitions, order) in [(8192, 1, "id"), (1, 1, "id DESC"), (7, 5, "noise, id")] {

@@ -6,8 +6,8 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions}
 use datafusion::common::{Result, config_err};
 use tabpfn_engine::{MAX_ESTIMATORS, Precision};
 
-const PRECISIONS: [(&str, Precision); 3] =
-    [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16)];
+const PRECISIONS: [(&str, Precision); 4] =
+    [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16), ("i16", Precision::I16)];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -59,7 +59,9 @@ impl ExtensionOptions for Settings {
             ("precision", _) => match PRECISIONS.iter().find(|(name, _)| *name == word) {
                 Some(&(_, precision)) => self.precision = precision,
                 None => {
-                    return config_err!("tabpfn.precision cannot be '{value}'; use 'auto', 'f32' or 'bf16'");
+                    return config_err!(
+                        "tabpfn.precision cannot be '{value}'; use 'auto', 'f32', 'bf16' or 'i16'"
+                    );
                 }
             },
             ("estimators", "auto") => self.estimators = None,
@@ -92,7 +94,7 @@ impl ExtensionOptions for Settings {
         vec![
             entry("weights", &self.weights, "'builtin', 'tabpfn-3', 'tabpfn-3.5', or a file, folder or URL"),
             entry("device", &self.device, "'auto' or 'cpu'"),
-            entry("precision", precision.unwrap_or_default(), "'auto', 'f32' or 'bf16'"),
+            entry("precision", precision.unwrap_or_default(), "'auto', 'f32', 'bf16' or 'i16'"),
             entry("estimators", &estimators, "Ensemble members, or 'auto' for the weights' own count"),
         ]
     }

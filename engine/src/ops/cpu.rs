@@ -2,7 +2,7 @@
 //! spreads blocks of tokens over the cores.
 
 use candle_core::{Device, Result, Storage, Tensor, bail};
-use tabpfn_kernels::{Kernels, Layer, Part, Rows, Sizes};
+use tabpfn_kernels::{Format, Kernels, Layer, Part, Rows, Sizes};
 
 use super::{Backend, Heads, KeyValues, Linear, LinearWeights, Precision, Rotation, Then};
 
@@ -14,16 +14,19 @@ impl Cpu {
         Self::all(precision).next().expect("the portable kernels are always available")
     }
 
-    /// One back end for each instruction set that this processor has.
+    /// Every back end of that precision that this processor can run.
     pub fn all(precision: Precision) -> impl Iterator<Item = Self> {
-        Kernels::available().map(move |mut kernels| {
-            kernels.bf16 = precision == Precision::Bf16 || (precision == Precision::Auto && kernels.bf16);
-            Self(kernels)
-        })
+        Kernels::available()
+            .map(Self)
+            .filter(move |cpu| precision == Precision::Auto || cpu.precision() == precision)
     }
 
     pub fn precision(self) -> Precision {
-        if self.0.bf16 { Precision::Bf16 } else { Precision::F32 }
+        match self.0.format() {
+            Format::F32 => Precision::F32,
+            Format::Bf16 => Precision::Bf16,
+            Format::I16 => Precision::I16,
+        }
     }
 }
 
@@ -96,12 +99,11 @@ impl Backend for Cpu {
     }
 
     fn cache_number_bytes(&self) -> usize {
-        if self.0.bf16 { 2 } else { 4 }
+        if self.0.format() == Format::F32 { 4 } else { 2 }
     }
 
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
-        let mut kernels = self.0;
-        kernels.bf16 &= !weights.exact;
+        let Self(kernels) = if weights.exact { Self::fastest(Precision::F32) } else { *self };
         let bias = weights.bias.map(|bias| bias.to_vec1()).transpose()?.unwrap_or_default();
         let layer = kernels.layer(Locked::new(&weights.weight.contiguous()?).rows()?, &bias);
         Ok(Box::new(PackedLinear { layer, normalize: weights.normalize }))

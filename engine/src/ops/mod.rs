@@ -16,16 +16,18 @@ pub(crate) use cpu::Cpu;
 #[cfg(test)]
 pub(crate) use plain::Plain;
 
-/// The number format of matrix products. Sums and all other arithmetic are always f32.
+/// The number format of matrix products. All other arithmetic is f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
-    /// bf16 where the processor multiplies it natively, else f32.
+    /// The processor's fastest: bf16 with AVX-512 bf16, i16 with AVX2 but no AVX-512, else f32.
     #[default]
     Auto,
     /// Matches the reference package's f32 mode.
     F32,
     /// Halves the cache. Emulated, and so slower than f32, without AVX-512 bf16.
     Bf16,
+    /// Scaled 16-bit integers. Halves the cache, and is closer to f32 than bf16 is. Emulated without AVX2.
+    I16,
 }
 
 pub(crate) trait Backend: Send + Sync {

@@ -1,4 +1,4 @@
-//! Each CPU kernel against its plain twin, on every instruction set at hand and in both precisions.
+//! Each CPU kernel against its plain twin, on every instruction set at hand and in every precision.
 //! Sizes are drawn at random, so that they end on every remainder of a vector, tile and block.
 
 use candle_core::{Device, Result, Tensor};
@@ -30,7 +30,9 @@ fn compare(rounds: u64, operation: impl Fn(&dyn Backend, &mut Draw) -> Result<Te
     for seed in 0..rounds {
         let run = |backend: &dyn Backend| operation(backend, &mut Draw(ChaCha8Rng::seed_from_u64(seed)));
         let expected = run(&Plain { block_tokens: 192 })?;
-        for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Bf16, 4e-2)] {
+        for (precision, tolerance) in
+            [(Precision::F32, 1e-5), (Precision::Bf16, 4e-2), (Precision::I16, 3e-3)]
+        {
             for cpu in Cpu::all(precision) {
                 let gaps = (run(&cpu)? - &expected)?.abs()?.flatten_all()?.to_vec1::<f32>()?;
                 let worst = gaps.into_iter().max_by(f32::total_cmp).unwrap();
@@ -92,6 +94,29 @@ fn attention_survives_scores_far_apart() -> Result<()> {
 }
 
 #[test]
+fn integer_sums_do_not_overflow_when_every_term_is_at_its_largest() -> Result<()> {
+    let ones = |tokens, width| Tensor::ones((1, tokens, width), candle_core::DType::F32, &Device::Cpu);
+    compare(1, |backend, _| {
+        let weight = (ones(3, 4096)?.squeeze(0)? / 4096.0)?;
+        let layer = backend.linear(LinearWeights { weight, bias: None, normalize: false, exact: false })?;
+        let mut results = vec![
+            layer.apply(&ones(2, 4096)?, Then::Keep)?,
+            layer.apply(&(ones(2, 4096)? * 0.0)?, Then::Keep)?,
+        ];
+        for keys in [1, 48, 96] {
+            let context = Heads { tokens: &ones(keys, 2)?, size: 2 };
+            results.push(
+                backend.attend(
+                    Heads { tokens: &ones(2, 2)?, size: 2 },
+                    &[backend.key_values(context, context)?],
+                )?,
+            );
+        }
+        Tensor::cat(&results, 2)
+    })
+}
+
+#[test]
 fn rms_norm_matches_its_twin() -> Result<()> {
     compare(30, |backend, draw| {
         let (tokens, heads, size) = (draw.size(9), draw.size(3), draw.size(70));
@@ -123,7 +148,7 @@ fn gate_matches_its_twin() -> Result<()> {
 
 #[test]
 fn a_token_gets_the_same_bits_alone_as_in_a_batch() -> Result<()> {
-    for cpu in [Precision::F32, Precision::Bf16].into_iter().flat_map(Cpu::all) {
+    for cpu in Cpu::all(Precision::Auto) {
         let draw = &mut Draw(ChaCha8Rng::seed_from_u64(0));
         let weight = draw.tensor(&[48, 40], 0.3)?;
         let layer = cpu.linear(LinearWeights { weight, bias: None, normalize: true, exact: false })?;
