@@ -1,7 +1,7 @@
 //! An HTTP service that fits one model at start-up and shares it among all requests.
 //!
 //! ```sh
-//! cargo run --release --example service
+//! cargo run --example service
 //! curl localhost:8080 -H 'content-type: application/json' -d '[{"island": "Dream", "bill_length_mm": 50}]'
 //! ```
 

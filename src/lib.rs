@@ -9,6 +9,6 @@ pub use datafusion;
 pub use statements::{Script, sql};
 pub use tabpfn_engine::{
     ColumnReport, Error, Fit, FitOptions, Job, Model, Point, Precision, PredictOptions, Summary, Task,
-    Weights,
+    Weights, is_missing_marker,
 };
 pub use tabpfn_udfs::{Progress, TabPfn, extension_planner, install, register};

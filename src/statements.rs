@@ -159,6 +159,10 @@ fn skip_explain(parser: &mut Parser) -> Result<(), ParserError> {
 fn parse_model_statement(parser: &mut Parser) -> Result<Option<Call>, ParserError> {
     let replace = parse_words(parser, &["CREATE", "OR", "REPLACE", "MODEL"]);
     let call = if replace || parse_words(parser, &["CREATE", "MODEL"]) {
+        if parse_words(parser, &["IF", "NOT", "EXISTS"]) {
+            let advice = "CREATE MODEL takes no IF NOT EXISTS; use CREATE OR REPLACE MODEL";
+            return Err(ParserError::ParserError(advice.to_owned()));
+        }
         let model = parse_model_name(parser)?;
         let options = parse_options(parser)?;
         parser.expect_keyword_is(Keyword::AS)?;
@@ -204,9 +208,7 @@ fn parse_options(parser: &mut Parser) -> Result<Vec<FunctionArg>, ParserError> {
     }
     let option = |parser: &mut Parser| {
         let name = parser.parse_identifier()?;
-        if !parser.consume_token(&Token::RArrow) {
-            parser.expect_token(&Token::Eq)?;
-        }
+        _ = parser.consume_token(&Token::Eq) || parser.consume_token(&Token::RArrow);
         Ok(named(name, parser.parse_expr()?))
     };
     parser.expect_token(&Token::LParen)?;

@@ -58,7 +58,7 @@ def mixed_table(task: str) -> tuple[pd.DataFrame, np.ndarray]:
         }
     )
     x.loc[[3, rows - 1], "smooth"] = [900.0, -4000.0]
-    x.loc[rows - 2, ["colour", "flag", "town"]] = ["unseen", 7.0, "unseen"]
+    x.loc[rows - 2, ["colour", "town"]] = "unseen"
     x.loc[rows - 3, ["rare", "skewed"]] = [None, np.nan]
     x.loc[11] = x.loc[10]
     signal = normal[0] - normal[1] * x["flag"].to_numpy() / 2 + 0.3 * normal[3]

@@ -39,7 +39,10 @@ impl Fit {
     pub fn plan(schema: &Schema, batches: &[RecordBatch], options: &FitOptions, job: &Job) -> Result<Self> {
         let selection = options.select(schema)?;
         let same_types = |batch: &RecordBatch| {
-            batch.columns().iter().map(|c| c.data_type()).eq(schema.fields().iter().map(|f| f.data_type()))
+            let mut read = schema.fields().iter().enumerate().filter(|(column, _)| selection.reads(*column));
+            read.all(|(at, field)| {
+                batch.columns().get(at).is_some_and(|column| column.data_type() == field.data_type())
+            })
         };
         if !batches.iter().all(same_types) {
             refuse!("the training batches differ in their columns' types; give them all one schema");

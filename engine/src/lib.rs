@@ -31,4 +31,5 @@ pub use ops::Precision;
 pub use options::{FitOptions, MAX_ESTIMATORS, MAX_FEATURES, Selection, Task};
 pub use output::{Point, PredictOptions};
 pub use table::ColumnReport;
+pub use table::spelling::is_missing_marker;
 pub use weights::Weights;

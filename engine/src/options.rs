@@ -75,6 +75,11 @@ impl Selection {
     pub fn target(&self) -> usize {
         self.target
     }
+
+    /// Whether the fit looks at the values of the column at this position.
+    pub fn reads(&self, column: usize) -> bool {
+        column == self.target || self.features.binary_search(&column).is_ok()
+    }
 }
 
 impl FitOptions {
@@ -145,6 +150,19 @@ impl FitOptions {
         if let Some(&column) = categorical.iter().find(|column| text.binary_search(column).is_ok()) {
             refuse!(
                 "the column '{}' is in both categorical and text; choose one",
+                schema.field(column).name()
+            );
+        }
+        if let Some(&column) =
+            categorical.iter().chain(&text).find(|column| features.binary_search(column).is_err())
+        {
+            let advice = if column == target {
+                "use task for the target"
+            } else {
+                "add it to the features or remove it"
+            };
+            refuse!(
+                "categorical and text are for features, and '{}' is not one; {advice}",
                 schema.field(column).name()
             );
         }

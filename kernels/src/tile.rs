@@ -26,8 +26,9 @@ pub(crate) fn multiply<M: Machine, const N: usize>(
     right: &[f32],
     mut finish: impl FnMut(usize, [Vector<M>; N]),
 ) {
-    assert!(left.rows > 0 && left.depth > 0 && right.len() >= left.depth * N * machine.lanes());
-    assert!(left.words.len() > (left.rows - 1) * left.row_stride + (left.depth - 1) * left.depth_stride);
+    assert!(left.rows > 0 && left.depth > 0 && right.len() / (N * machine.lanes()) >= left.depth);
+    let last_row = (left.rows - 1).saturating_mul(left.row_stride);
+    assert!(left.words.len() > last_row.saturating_add((left.depth - 1).saturating_mul(left.depth_stride)));
     let mut row = 0;
     macro_rules! tiles_of {
         ($rows:expr; $($offset:literal)*) => {

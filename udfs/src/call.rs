@@ -77,7 +77,13 @@ impl<'a> Call<'a> {
     }
 
     pub fn table(&mut self) -> Result<LogicalPlan> {
-        plan_table(self.next("a table")?, self.context)
+        let table = plan_table(self.next("a table")?, self.context)?;
+        if !table.all_out_ref_exprs().is_empty() {
+            return plan_err!(
+                "a table argument cannot refer to the outer query; join inside the argument instead"
+            );
+        }
+        Ok(table)
     }
 
     fn next(&mut self, what: &str) -> Result<Expr> {
@@ -161,6 +167,18 @@ impl Constant for usize {
 
     fn read(expr: &Expr) -> Option<Self> {
         number(expr)
+    }
+}
+
+/// `None` for `'auto'`.
+pub(crate) struct CountOrAuto(pub Option<usize>);
+
+impl Constant for CountOrAuto {
+    const EXPECTED: &'static str = "a count or 'auto'";
+
+    fn read(expr: &Expr) -> Option<Self> {
+        let auto = || quoted(expr).filter(|word| word.eq_ignore_ascii_case("auto")).map(|_| None);
+        number(expr).map(Some).or_else(auto).map(Self)
     }
 }
 

@@ -4,7 +4,8 @@ use arrow::array::StringViewArray;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike, Utc};
 
-use super::values::{DAY_SECONDS, is_missing_marker};
+use super::spelling::is_missing_marker;
+use super::values::DAY_SECONDS;
 
 /// Two-digit years come first, since `%Y` would read `24` as the year 24.
 const UNAMBIGUOUS: [&str; 12] = [
@@ -23,6 +24,8 @@ const UNAMBIGUOUS: [&str; 12] = [
 ];
 const DAY_FIRST: [&str; 6] = ["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y", "%d.%m.%y", "%d-%m-%y"];
 const MONTH_FIRST: [&str; 6] = ["%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y", "%m/%d/%y", "%m.%d.%y", "%m-%d-%y"];
+/// Two-digit years cover the century from this one.
+const FIRST_YEAR: i32 = 1940;
 const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
 /// How to read `01/02/2024`.
@@ -44,23 +47,19 @@ pub(super) fn parse_all(texts: &StringViewArray, order: Order) -> Result<Vec<f64
     texts.iter().map(|text| text.map_or(Ok(f64::NAN), |text| parse(text.trim(), order))).collect()
 }
 
-/// Reads a training column in the one order that fits all its dates.
+pub(super) fn is_date(text: &str) -> bool {
+    [Order::DayFirst, Order::MonthFirst].iter().any(|&order| parse(text.trim(), order).is_ok())
+}
+
+/// Reads a training column of dates in the one order that fits them all.
 pub(super) fn detect(texts: &StringViewArray) -> Result<(Order, Vec<f64>), Unreadable> {
     let orders = [Order::DayFirst, Order::MonthFirst].map(|order| Ok((order, parse_all(texts, order)?)));
     match orders {
         [Ok(only), Err(_)] | [Err(_), Ok(only)] => Ok(only),
         [Ok(_), Ok(_)] => Ok((Order::Unknown, parse_all(texts, Order::Unknown)?)),
-        [Err(not_a_date), Err(_)] => {
-            // Dates that need both orders are no more readable than ones that allow both.
-            let either = |text: &str| {
-                [Order::DayFirst, Order::MonthFirst].iter().any(|&o| parse(text.trim(), o).is_ok())
-            };
-            match not_a_date {
-                Unreadable::NotADate(text) if texts.iter().flatten().all(either) => {
-                    Err(Unreadable::Ambiguous(text))
-                }
-                other => Err(other),
-            }
+        // Dates that need both orders are no more readable than ones that allow both.
+        [Err(Unreadable::NotADate(text) | Unreadable::Ambiguous(text)), Err(_)] => {
+            Err(Unreadable::Ambiguous(text))
         }
     }
 }
@@ -91,11 +90,14 @@ fn parse_as(text: &str, formats: &[&str]) -> Option<DateTime<Utc>> {
             return None;
         }
         let time = match rest.strip_prefix([' ', 'T', ',']) {
-            Some(time) => {
-                TIMES.iter().find_map(|format| NaiveTime::parse_from_str(time.trim(), format).ok())?
-            }
+            Some(time) => TIMES.iter().find_map(|format| {
+                NaiveTime::parse_from_str(time.trim().trim_end_matches('Z'), format).ok()
+            })?,
             None => rest.is_empty().then_some(NaiveTime::MIN)?,
         };
+        // chrono reads 55 as 2055, but such a year is far more often a date of birth.
+        let too_late = format.ends_with("%y") && date.year() >= FIRST_YEAR + 100;
+        let date = if too_late { date.with_year(date.year() - 100)? } else { date };
         Some(date.and_time(time).and_utc())
     })
 }

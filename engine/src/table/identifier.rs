@@ -17,5 +17,7 @@ pub(super) fn named_like_one(name: &str, dense: bool) -> bool {
         spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|w| !w.is_empty()).collect();
     WHOLE_NAMES.contains(&words.concat().as_str())
         || words.first() == Some(&"id")
-        || words.last().is_some_and(|last| LAST_WORDS.contains(last) || (dense && last.ends_with("id")))
+        || words.last().is_some_and(|last| {
+            LAST_WORDS.contains(last) || (dense && last.len() > 5 && last.ends_with("id"))
+        })
 }

@@ -3,7 +3,9 @@
 mod dates;
 mod feature;
 mod identifier;
+pub(crate) mod spelling;
 pub(crate) mod target;
+mod typing;
 pub(crate) mod values;
 
 use arrow::array::RecordBatch;
@@ -14,8 +16,9 @@ use crate::error::refuse;
 use crate::options::{ColumnIndex, Selection};
 use crate::preprocess::recipe::Typing;
 use crate::{FitOptions, Job, Result, listed};
-use feature::{Declared, Feature};
+use feature::Feature;
 use target::Target;
+use typing::{Column, Declared};
 use values::Values;
 
 /// How a column of the training table was read.
@@ -74,10 +77,14 @@ pub(crate) fn read(
             Some(_) => Declared::Feature,
             None => Declared::Nothing,
         };
-        Ok(match Feature::fit(schema.field(column).name(), &values, declared, typing)? {
-            Ok(feature) => Ok((feature.encode(&values)?, feature)),
-            Err(reason) => Err(reason),
-        })
+        Ok(
+            match (Column { name: schema.field(column).name(), values: &values, declared, typing })
+                .decide()?
+            {
+                Ok(feature) => Ok((feature.encode(&values)?, feature)),
+                Err(reason) => Err(reason),
+            },
+        )
     };
     // Collected whole first, so that of several faults the same one is always reported.
     let verdicts: Vec<Result<_>> = selection.features.par_iter().map(fit).collect();
@@ -184,13 +191,6 @@ impl Encoder {
                 self.0.iter().filter(|f| f.is_parsed() && (f.kind() == "date") == dates).peekable();
             names.peek().is_some().then(|| format!("text read as {kind}: {}", listed(names.map(|f| &f.name))))
         });
-        let strays = self.0.iter().filter_map(|feature| {
-            Some(format!(
-                "'{}' is mostly numbers but is read as text, for it holds '{}'",
-                feature.name,
-                feature.stray_text()?
-            ))
-        });
-        parsed.chain(strays)
+        parsed.chain(self.0.iter().filter_map(Feature::note_on_strays))
     }
 }

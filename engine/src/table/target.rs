@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::Field;
 
-use super::values::{Storage, Values, is_code, is_missing_marker, parse_number, value_type};
+use super::spelling::{Spelling, number_or_answer};
+use super::values::{Storage, Values, value_type};
 use crate::error::refuse;
 use crate::{FitOptions, Result, Task, listed};
 
@@ -36,18 +37,20 @@ impl Target {
         let name = field.name();
         let is_text = column.storage == Storage::Text;
         let texts = is_text.then(|| column.texts()).transpose()?;
-        let spelled = || texts.iter().flat_map(|texts| texts.iter().flatten());
+        let spelling = texts.as_ref().map(Spelling::of);
         let is_flag = |text: &str| text.trim().to_ascii_lowercase().parse::<bool>().is_ok();
-        let numbers = match column.numbers(0.0)? {
-            Err(text) if options.task == Some(Task::Regression) => {
-                refuse!(
-                    "the target '{name}' holds '{text}', and regression needs numbers; correct it or use TRY_CAST"
-                )
-            }
-            _ if is_text && options.task != Some(Task::Regression) && spelled().all(is_missing_marker) => {
-                None
-            }
-            numbers => numbers.ok(),
+        let spells_numbers = matches!(spelling, Some(Spelling::Numbers { .. }))
+            && !texts.iter().flat_map(|texts| texts.iter().flatten()).any(is_flag);
+        let numbers = match (column.numbers(0.0)?, options.task) {
+            (Err(text), Some(Task::Regression)) => refuse!(
+                "the target '{name}' holds '{text}', and regression needs numbers; correct it or use TRY_CAST"
+            ),
+            (Err(text), None) if spells_numbers => refuse!(
+                "the target '{name}' is mostly numbers but holds '{text}'; correct it, make it NULL with \
+                 TRY_CAST, or add task => 'classification'"
+            ),
+            (_, None | Some(Task::Classification)) if matches!(spelling, Some(Spelling::Words)) => None,
+            (numbers, _) => numbers.ok(),
         };
 
         let labelled: Vec<_> = match &numbers {
@@ -69,7 +72,6 @@ impl Target {
             );
         }
 
-        let spells_numbers = is_text && !spelled().any(|text| is_code(text) || is_flag(text));
         let (task, note) = match (options.task_by_type(field)?, &numbers) {
             (task, Some(numbers)) if task.is_none() || (spells_numbers && options.task.is_none()) => {
                 let (task, reason) = task_by_values(numbers, rows.len());
@@ -81,7 +83,7 @@ impl Target {
             }
             (task, _) => (task.unwrap_or(Task::Classification), None),
         };
-        let labelled = labelled.into();
+        let (labelled, codes) = (labelled.into(), matches!(spelling, Some(Spelling::Codes)));
         match (task, numbers) {
             (Task::Regression, Some(mut numbers)) => {
                 if options.positive.is_some() {
@@ -93,7 +95,8 @@ impl Target {
                 Ok(Self { labelled, values: numbers, classes: None, note })
             }
             (_, numbers) => {
-                let (classes, values) = Classes::read(field, column, &rows, numbers.as_deref(), options)?;
+                let (classes, values) =
+                    Classes::read(field, column, &rows, numbers.as_deref(), codes, options)?;
                 Ok(Self { labelled, values, classes: Some(classes), note })
             }
         }
@@ -121,6 +124,7 @@ impl Classes {
         column: &Values,
         rows: &[usize],
         numbers: Option<&[f64]>,
+        codes: bool,
         options: &FitOptions,
     ) -> Result<(Self, Vec<f64>)> {
         let texts = column.texts()?;
@@ -132,10 +136,18 @@ impl Classes {
             number(a).total_cmp(&number(b)).then_with(|| texts.value(a).cmp(texts.value(b)))
         });
 
-        let codes: HashMap<_, _> =
-            examples.iter().enumerate().map(|(code, &row)| (texts.value(row), code)).collect();
+        // 1 and 1.0, or 0 and -0, are one class, under the last spelling. Codes and integers too long
+        // for an f64 go by their digits.
+        let same = |a: usize, b: usize| {
+            numbers.is_some() && !codes && number(a) == number(b) && number(a).abs() < 1e15
+        };
+        let classes: Vec<_> = examples.chunk_by(|&a, &b| same(a, b)).collect();
+        let spellings =
+            classes.iter().enumerate().flat_map(|(code, rows)| rows.iter().map(move |&row| (row, code)));
+        let class_of: HashMap<_, _> = spellings.map(|(row, code)| (texts.value(row), code)).collect();
+        let examples: Vec<_> = classes.iter().map(|rows| rows[rows.len() - 1]).collect();
         let mut counts = vec![0usize; examples.len()];
-        let values = rows.iter().map(|&row| codes[texts.value(row)]).inspect(|&code| counts[code] += 1);
+        let values = rows.iter().map(|&row| class_of[texts.value(row)]).inspect(|&code| counts[code] += 1);
         let values = values.map(|code| code as f64).collect();
 
         let names: Vec<_> = examples.iter().map(|&row| texts.value(row).to_owned()).collect();
@@ -149,7 +161,7 @@ impl Classes {
                 found => found,
             },
             None if names.len() == 2 => {
-                let usual = ["1", "yes"].iter().find_map(|label| find_label(&names, label));
+                let usual = find_label(&names, "true");
                 Some(usual.unwrap_or(usize::from(counts[1] <= counts[0])))
             }
             None => None,
@@ -166,7 +178,7 @@ impl Classes {
 
 /// The label that is spelled the same, else the only one of equal value or in another letter case.
 fn find_label(names: &[String], wanted: &str) -> Option<usize> {
-    let number = |text: &str| parse_number(text, 0.0).unwrap_or(f64::NAN);
+    let number = |text: &str| number_or_answer(text).unwrap_or(f64::NAN);
     let alike = |name: &str| name.to_lowercase() == wanted.to_lowercase() || number(name) == number(wanted);
     let mut similar = (0..names.len()).filter(|&at| alike(&names[at]));
     names

@@ -1,19 +1,18 @@
 //! Reads Arrow arrays of any supported type as text or as f64, with NaN for a missing value.
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_empty_array};
-use arrow::compute::{cast, concat};
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray, new_empty_array};
+use arrow::compute::{cast, concat, nullif};
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
 
+use super::spelling::parse_number;
 use crate::Result;
 
 pub(crate) const DAY_SECONDS: i64 = 86_400;
 const NANOS: i64 = 1_000_000_000;
-
-/// What spreadsheets, R, pandas and people write for "no value".
-const MISSING_MARKERS: [&str; 13] =
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "none", "?", "-", "."];
 
 /// The families of Arrow types that can be features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +71,18 @@ impl Values {
 
     pub fn texts(&self) -> Result<StringViewArray> {
         Ok(cast(&self.array, &DataType::Utf8View)?.as_string_view().clone())
+    }
+
+    /// The same with these texts as NULL.
+    pub fn without(&self, strays: &BTreeSet<String>) -> Result<Self> {
+        let mut array = self.array.clone();
+        if self.storage == Storage::Text && !strays.is_empty() {
+            array = nullif(
+                &array,
+                &BooleanArray::from_unary(array.as_string_view(), |text| strays.contains(text)),
+            )?;
+        }
+        Ok(Self { array, storage: self.storage })
     }
 
     /// The values less `origin`, or the first text that is no number. Instants and spans are in
@@ -136,31 +147,4 @@ fn per_second(unit: TimeUnit) -> i64 {
         TimeUnit::Microsecond => 1_000_000,
         TimeUnit::Nanosecond => NANOS,
     }
-}
-
-pub(crate) fn is_missing_marker(text: &str) -> bool {
-    let text = text.trim();
-    text.len() <= 4 && MISSING_MARKERS.iter().any(|marker| text.eq_ignore_ascii_case(marker))
-}
-
-/// The number less `origin`; NaN for a missing marker. `true` and `false` are 1 and 0.
-pub(crate) fn parse_number(text: &str, origin: f64) -> Option<f64> {
-    let text = text.trim();
-    if is_missing_marker(text) {
-        return Some(f64::NAN);
-    }
-    if origin != 0.0
-        && let Ok(integer) = text.parse::<i128>()
-    {
-        return Some(integer.saturating_sub(origin as i128) as f64);
-    }
-    let flag =
-        || ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|bit| bit as f64);
-    text.parse::<f64>().ok().or_else(flag).map(|x| if x.is_nan() { f64::NAN } else { x - origin + 0.0 })
-}
-
-/// `007` is a code; `0`, `0.7` and `07.5` are numbers.
-pub(crate) fn is_code(text: &str) -> bool {
-    let text = text.trim();
-    text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }

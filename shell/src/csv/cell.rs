@@ -7,15 +7,9 @@ use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 
-const MARKERS: [&str; 18] = [
-    "NA", "N/A", "N.A.", "<NA>", "NaN", "null", "None", "\\N", "?", "-", "--", "–", "—", ".", "#N/A",
-    "#DIV/0!", "#VALUE!", "#NUM!",
-];
-
-/// Whether the cell is a usual way to write a missing value.
+/// Whether the cell is a usual way to write a missing value, other than leaving it empty.
 pub fn is_marker(cell: &str) -> bool {
-    !cell.ends_with(|last: char| last.is_ascii_digit())
-        && MARKERS.iter().any(|m| m.eq_ignore_ascii_case(cell))
+    !cell.is_empty() && datafusion_tabpfn::is_missing_marker(cell)
 }
 
 /// Whether the cell is a number with a currency or per cent sign.

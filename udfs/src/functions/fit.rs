@@ -28,10 +28,9 @@ struct Fit {
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let (model, data) = (call.model()?, call.table()?);
-    let fitting = Fitting::parse(&mut call)?;
     let replace = call.option("replace")?.unwrap_or(true);
-    call.finish()?;
-    fitting.check(data.schema().as_arrow())?;
+    let fitting = Fitting::parse(call, &data)?;
+    let data = fitting.pruned(data)?;
     command(Fit { tabpfn: tabpfn.clone(), model, fitting, replace }, summaries(&[])?.schema(), vec![data])
 }
 

@@ -31,7 +31,7 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     options.point = call.choice("point", &[("mean", Point::Mean), ("median", Point::Median)])?;
     options.prefix = call.option("prefix")?.unwrap_or_default();
 
-    if !call.has("target") {
+    if call.starts_with_model() && !call.has("target") {
         let (name, data) = (call.model()?, call.table()?);
         call.finish()?;
         let model = tabpfn.get(&name)?.model.clone();
@@ -45,9 +45,12 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
             "a kept model takes no target; to fit in this call, give a table or a bracketed query first"
         );
     }
-    let (train, data, fitting) = (call.table()?, call.table()?, Fitting::parse(&mut call)?);
-    call.finish()?;
-    let target = train.schema().field(fitting.check(train.schema().as_arrow())?);
+    let (train, data) = (call.table()?, call.table()?);
+    let fitting = Fitting::parse(call, &train)?;
+    let (train, target) = (fitting.pruned(train)?, fitting.target());
+    if target.data_type().is_null() {
+        return plan_err!("no row has a value in '{}', and at least 2 are needed", target.name());
+    }
     let Some(task) = fitting.options.task_by_type(target).map_err(at_planning)? else {
         return plan_err!(
             "the target '{}' is {}, which could hold classes or amounts; add task => 'classification' or \

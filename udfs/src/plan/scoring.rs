@@ -180,9 +180,14 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
     }
 
     fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
-        let ModelSource::Kept(name) = &*self.source else { return None };
         let columns = self.data.schema().as_arrow();
-        let mut needed = self.call.tabpfn.model(name)?.feature_positions(columns).ok()?;
+        let mut needed = match &*self.source {
+            ModelSource::Kept(name) => self.call.tabpfn.model(name)?.feature_positions(columns).ok()?,
+            // With no candidate, the error that follows should list every column.
+            ModelSource::Fitted { fitting, .. } => {
+                Some(fitting.candidates(columns)).filter(|found| !found.is_empty())?
+            }
+        };
         needed.extend(wanted.iter().filter(|&&column| column < columns.fields().len()));
         needed.sort_unstable();
         needed.dedup();
