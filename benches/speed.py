@@ -2,8 +2,9 @@
 """Time fit plus predict through the shell, beside the reference package.
 
 Both sides get the same weights, table, members, context rows and threads, and load their weights
-before the clock starts. The reference's fastest settings are found once, on the first table, with
-two members. The exit status is 1 if a target is missed: twice the speed, in less memory.
+before the clock starts. The reference's precision and fit mode are chosen once, with two members;
+then each of its memory variants runs on each table, and the lowest time and lowest memory count.
+The exit status is 1 if a target is missed: twice the speed, in less memory.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import shell
 
 TOOLS = shell.ROOT / "tools"
 TARGET_SPEEDUP = 2.0
+VARIANTS = ("plain", "saving", "batched", "batched-saving")
 # Run in a child: had this process loaded PyTorch, the shell's peak memory would start from that.
 WRITE_TABLE = """
 import sys, pandas, reference
@@ -38,14 +40,14 @@ def time_reference(args: argparse.Namespace, rows: int, members: int, settings: 
     """Return the report of `reference.py time`."""
     sizes = f"--rows {rows} --features {args.features} --test-rows {args.test_rows}"
     shared = f"--estimators {members} --task {args.task} --threads {args.threads}"
-    settings = ["--repeats", str(args.repeats), *settings]
+    settings = ["--repeats", "1", *settings]
     return json.loads(
         python("reference.py", "time", args.weights, *f"{sizes} {shared}".split(), *settings)
     )
 
 
 def fastest_settings(args: argparse.Namespace) -> list[str]:
-    """Try each precision that this CPU has, both fit modes and every memory variant."""
+    """Try each precision that this CPU has, and both fit modes."""
     native_bf16 = any(
         flag in Path("/proc/cpuinfo").read_text() for flag in ("avx512_bf16", "amx_bf16")
     )
@@ -53,8 +55,8 @@ def fastest_settings(args: argparse.Namespace) -> list[str]:
     for precision in ("f32", "bf16", "autocast") if native_bf16 else ("f32",):
         for mode in ("fit_with_cache", "fit_preprocessors"):
             settings = ["--precision", precision, "--fit-mode", mode]
-            report = time_reference(args, args.rows[0], 2, [*settings, "--repeats", "1"])
-            trials.append((report["total_s"], [*settings, "--variant", report["variant"]]))
+            report = time_reference(args, args.rows[0], 2, [*settings, "--variant", "plain"])
+            trials.append((report["total_s"], settings))
     return min(trials)[1]
 
 
@@ -72,6 +74,7 @@ def time_shell(args: argparse.Namespace, rows: int, table: Path) -> tuple[float,
     predict = f"SELECT max(prediction) FROM tabpfn_predict('m', t) WHERE row >= {rows}"
     prepare = [
         f"SET tabpfn.weights = {shell.quoted(args.weights)}",
+        f"SET tabpfn.precision = {shell.quoted(args.precision)}",
         f"SET tabpfn.estimators = {args.estimators}",
         f"CREATE TABLE t AS SELECT * FROM {shell.quoted(table)}",
         fit(32),
@@ -102,6 +105,7 @@ def main() -> int:
     add(
         "--reference", type=str.split, help="settings for reference.py time, in place of the search"
     )
+    add("--precision", default="auto", help="the value of tabpfn.precision")
     args = parser.parse_args()
 
     missed = False
@@ -114,13 +118,16 @@ def main() -> int:
         print("| Rows | Fit | Predict | Total | Reference | Speed-up | Memory | Reference |")
         for rows in args.rows:
             fit, predict, peak = time_shell(args, rows, Path(folder) / "table.parquet")
-            theirs = time_reference(args, rows, args.estimators, settings)
-            speedup = theirs["total_s"] / (fit + predict)
-            missed |= speedup < TARGET_SPEEDUP or peak >= theirs["peak_rss_mib"]
+            variants = [[*settings, "--variant", variant] for variant in VARIANTS]
+            reports = [time_reference(args, rows, args.estimators, each) for each in variants]
+            their_time = min(report["total_s"] for report in reports)
+            their_peak = min(report["peak_rss_mib"] for report in reports)
+            speedup = their_time / (fit + predict)
+            missed |= speedup < TARGET_SPEEDUP or peak >= their_peak
             print(
                 f"| {rows:,} | {fit:.2f} s | {predict:.2f} s | {fit + predict:.2f} s "
-                f"| {theirs['total_s']:.2f} s | {speedup:.2f}x "
-                f"| {peak:,.0f} MiB | {theirs['peak_rss_mib']:,.0f} MiB |",
+                f"| {their_time:.2f} s | {speedup:.2f}x "
+                f"| {peak:,.0f} MiB | {their_peak:,.0f} MiB |",
                 flush=True,
             )
     return int(missed)

@@ -240,7 +240,6 @@ impl<'a> State<'a> {
 
 /// Adds one block of keys and values to a tile of `N` vectors of queries.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
 fn absorb<M: Machine, const N: usize>(
     machine: M,
     keys: Left,

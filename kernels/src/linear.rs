@@ -107,7 +107,6 @@ pub(crate) fn linear<M: Machine>(
 
 /// Writes the outputs of the panel that starts at `column`, for every row of `left`.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
 fn fill_panel<M: Machine, const N: usize>(
     machine: M,
     left: Left,

@@ -50,6 +50,7 @@ fn polynomial<M: Machine, const N: usize>(machine: M, coefficients: &[f32], xs: 
 #[inline(always)]
 pub(crate) fn exp2<M: Machine, const N: usize>(machine: M, mut xs: Batch<M, N>, boost: f32) -> Batch<M, N> {
     // Minimax fits on [-1/2, 1/2].
+    #[expect(clippy::approx_constant, reason = "a fitted coefficient that lies near ln 2")]
     const FINE: &[f32] = &[1.326473e-3, 9.671513e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0];
     const COARSE: &[f32] = &[5.5008933e-2, 2.4221095e-1, 6.932829e-1, 1.0];
     // Adding this rounds to an integer and leaves it in the low bits.

@@ -60,6 +60,9 @@ pub(crate) struct Cache {
     decoder: Vec<KeyValues>,
 }
 
+/// The cells of one block of rows after stage 1, as groups of `[columns, rows, width]`.
+type BlockCells = Vec<Tensor>;
+
 /// Cuts `0..len` into ranges of `size`, which counts as at least 1.
 pub(crate) fn split(len: usize, size: usize) -> Vec<Range<usize>> {
     let size = size.max(1);
@@ -91,7 +94,7 @@ impl Network {
         let (column_summaries, kept) = self.summarize_columns(&cells, labels, &blocks, job, column_share)?;
 
         let rotation = self.row_encoder.rotation(cells.columns())?;
-        let encode = |(rows, kept): (&Range<usize>, Option<Vec<Tensor>>)| {
+        let encode = |(rows, kept): (&Range<usize>, Option<BlockCells>)| {
             let read = || self.read_columns(&cells, rows.clone(), Some(labels), &column_summaries, job);
             let x =
                 self.row_encoder.encode(&kept.map_or_else(read, Ok)?, rotation.as_ref(), || job.check())?;
@@ -134,7 +137,7 @@ impl Network {
         blocks: &[Range<usize>],
         job: &Job,
         share: f64,
-    ) -> Result<(Vec<KeyValues>, Vec<Option<Vec<Tensor>>>)> {
+    ) -> Result<(Vec<KeyValues>, Vec<Option<BlockCells>>)> {
         let keep = self.cell_bytes(cells.rows(), cells.columns()) <= self.kept_cell_bytes;
         let groups = split(cells.columns(), self.backend.block_tokens() / cells.rows());
         let step = share / (groups.len() * self.column_layers.len()) as f64;
@@ -167,7 +170,7 @@ impl Network {
         Ok((by_layer.collect::<Result<_, _>>()?, by_block.collect()))
     }
 
-    /// Stages 0 and 1 for some rows, against finished summaries. Returns groups of `[columns, rows, width]`.
+    /// Stages 0 and 1 for some rows, against finished summaries.
     fn read_columns(
         &self,
         cells: &Cells,
@@ -175,7 +178,7 @@ impl Network {
         labels: Option<&Labels>,
         summaries: &[KeyValues],
         job: &Job,
-    ) -> Result<Vec<Tensor>> {
+    ) -> Result<BlockCells> {
         let read = |columns: Range<usize>| {
             job.check()?;
             let mut tokens = self.embed_cells(cells, columns.clone(), rows.clone(), labels)?;
