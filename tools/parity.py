@@ -239,7 +239,7 @@ def check(models: list[Path]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         for model in models:
             record_checkpoint(model, Path(folder).resolve(), 1e-4, {})
-        command = ["cargo", "test", "-p", "tabpfn-engine", "--lib", "parity::", "--", "--nocapture"]
+        command = ["cargo", "test", "--lib", "parity::", "--", "--nocapture"]
         return subprocess.call(command, cwd=ROOT, env=os.environ | {"TABPFN_PARITY_CASES": folder})
 
 
