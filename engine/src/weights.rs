@@ -13,7 +13,7 @@ use crate::ops::{Backend, Cpu};
 use crate::preprocess::recipe::Recipe;
 use crate::{Error, Precision, Result, Task, listed};
 
-/// Context rows by default. The built-in model gains nothing from more; others cost too much on a CPU.
+/// Context rows by default. The built-in model gains little from more; others cost too much on a CPU.
 const BUILTIN_CONTEXT_ROWS: usize = 5_000;
 const CONTEXT_ROWS: usize = 10_000;
 
