@@ -3,8 +3,11 @@
 
 mod api;
 mod determinism;
+mod distill;
+mod relational;
 mod resources;
 mod slt;
+mod synthetic;
 mod weights;
 
 use std::sync::Arc;

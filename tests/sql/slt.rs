@@ -26,20 +26,27 @@ impl AsyncDB for Session {
     async fn shutdown(&mut self) {}
 }
 
+/// Runs every record of a file in `slt/`, and fails with all that went wrong.
+pub async fn check(name: &str) {
+    let script = sqllogictest::parse_file(format!("tests/sql/slt/{name}.slt")).unwrap();
+    let mut runner = Runner::new(|| async { Ok(Session::new().await) });
+    let mut failures = Vec::new();
+    for record in script {
+        failures.extend(runner.run_async(record).await.err().map(|error| error.to_string()));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A test for each named file.
 macro_rules! files {
     ($($name:ident),*) => {$(
         #[tokio::test]
         async fn $name() {
-            let script = sqllogictest::parse_file(concat!("tests/sql/slt/", stringify!($name), ".slt")).unwrap();
-            let mut runner = Runner::new(|| async { Ok(Session::new().await) });
-            let mut failures = Vec::new();
-            for record in script {
-                failures.extend(runner.run_async(record).await.err().map(|error| error.to_string()));
-            }
-            assert!(failures.is_empty(), "{}", failures.join("\n"));
+            $crate::slt::check(stringify!($name)).await;
         }
     )*};
 }
+pub(crate) use files;
 
 files!(
     calls,

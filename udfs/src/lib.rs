@@ -11,6 +11,7 @@ mod compute;
 mod fitting;
 mod functions;
 mod plan;
+mod relational;
 mod session;
 mod settings;
 mod tables;

@@ -10,6 +10,7 @@ use datafusion::prelude::SessionConfig;
 use parking_lot::{Mutex, RwLock};
 use tabpfn_engine::{Job, Model, listed};
 
+use crate::relational::Declarations;
 use crate::weights::WeightsCache;
 
 /// A session's models and running work. [`register`](crate::register) returns it.
@@ -18,6 +19,7 @@ pub struct TabPfn {
     models: RwLock<BTreeMap<String, Arc<Kept>>>,
     activities: Mutex<Vec<Weak<Activity>>>,
     pub(crate) weights: WeightsCache,
+    pub(crate) declarations: Declarations,
 }
 
 /// A model with its share of the memory pool, which is returned when the last query lets go of it.

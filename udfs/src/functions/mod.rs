@@ -1,10 +1,13 @@
 //! The table functions, one to a file, and the relation planner that finds them.
 
 mod columns;
+mod distill;
 mod drop;
 mod fit;
 mod models;
 mod predict;
+mod relational;
+mod synthetic;
 
 use std::sync::Arc;
 
@@ -25,7 +28,12 @@ struct Function {
     plan: fn(Call, &Arc<TabPfn>) -> Result<LogicalPlan>,
 }
 
-const FUNCTIONS: [Function; 5] = [fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP];
+const FUNCTIONS: &[&[Function]] = &[
+    &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP],
+    distill::FUNCTIONS,
+    relational::FUNCTIONS,
+    synthetic::FUNCTIONS,
+];
 
 #[derive(Debug)]
 pub(crate) struct Functions(pub Arc<TabPfn>);
@@ -40,8 +48,11 @@ impl RelationPlanner for Functions {
             &relation
             && let [name] = &name.0[..]
             && let Some(name) = name.as_ident()
-            && let Some(function) =
-                FUNCTIONS.iter().find(|function| name.value.eq_ignore_ascii_case(function.name))
+            && let Some(function) = FUNCTIONS
+                .iter()
+                .copied()
+                .flatten()
+                .find(|function| name.value.eq_ignore_ascii_case(function.name))
         {
             if *with_ordinality || sample.is_some() || arguments.settings.is_some() {
                 return plan_err!("{} takes no WITH ORDINALITY, TABLESAMPLE or SETTINGS", function.name);

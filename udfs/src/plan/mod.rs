@@ -57,7 +57,7 @@ impl ExtensionPlanner for Planner {
 /// A part of a node that stays the same through optimisation. Each call in a statement is its own,
 /// so these compare by identity.
 #[derive(Debug)]
-struct Fixed<T>(Arc<T>);
+pub(crate) struct Fixed<T>(pub Arc<T>);
 
 impl<T> Clone for Fixed<T> {
     fn clone(&self) -> Self {
@@ -94,7 +94,7 @@ impl<T> std::hash::Hash for Fixed<T> {
 }
 
 /// One line for EXPLAIN, or one for each argument in its tree format.
-fn display(
+pub(crate) fn display(
     node: &str,
     function: &str,
     arguments: &str,

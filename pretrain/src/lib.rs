@@ -1,0 +1,1 @@
+//! The synthetic prior that the built-in model is pretrained on.

@@ -1,0 +1,1 @@
+//! Point-in-time flattening of related tables, on Arrow batches.

@@ -1,0 +1,4 @@
+//! The tables whose keys a session has declared.
+
+#[derive(Debug, Default)]
+pub(crate) struct Declarations {}
