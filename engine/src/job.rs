@@ -23,7 +23,8 @@ impl Job {
         (self.done.load(Relaxed) as f64 / PARTS).min(1.0)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails once the job is cancelled.
+    pub fn check(&self) -> Result<()> {
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 

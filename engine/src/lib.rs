@@ -19,6 +19,8 @@ mod output;
 #[cfg(test)]
 mod parity;
 mod preprocess;
+#[doc(hidden)]
+pub mod pretraining;
 mod stats;
 mod table;
 mod weights;
@@ -28,8 +30,8 @@ pub use fit::Fit;
 pub use job::Job;
 pub use model::{Model, Summary};
 pub use ops::Precision;
-pub use options::{FitOptions, MAX_ESTIMATORS, MAX_FEATURES, Selection, Task};
+pub use options::{ColumnIndex, FitOptions, MAX_ESTIMATORS, MAX_FEATURES, Selection, Task};
 pub use output::{Point, PredictOptions};
-pub use table::ColumnReport;
 pub use table::spelling::is_missing_marker;
+pub use table::{ColumnReport, read_dates};
 pub use weights::Weights;

@@ -187,12 +187,13 @@ impl FitOptions {
 }
 
 /// Finds columns by name: exactly, else by a unique match in another letter case.
-pub(crate) struct ColumnIndex<'a> {
+pub struct ColumnIndex<'a> {
     fields: &'a [FieldRef],
     by_lower_case: std::collections::HashMap<String, Vec<usize>>,
 }
 
 impl<'a> ColumnIndex<'a> {
+    /// Indexes these columns.
     pub fn new(fields: &'a [FieldRef]) -> Self {
         let mut by_lower_case = std::collections::HashMap::<_, Vec<_>>::new();
         for (position, field) in fields.iter().enumerate() {
@@ -201,6 +202,7 @@ impl<'a> ColumnIndex<'a> {
         Self { fields, by_lower_case }
     }
 
+    /// The position of the column; an error if the name could mean several.
     pub fn find(&self, name: &str) -> Result<Option<usize>> {
         let Some(similar) = self.by_lower_case.get(&name.to_lowercase()) else { return Ok(None) };
         let exact: Vec<_> = similar.iter().copied().filter(|&at| self.fields[at].name() == name).collect();
@@ -213,13 +215,15 @@ impl<'a> ColumnIndex<'a> {
         }
     }
 
-    fn require(&self, option: &str, name: &str) -> Result<usize> {
+    /// The position of the column that `option` names, which must exist.
+    pub fn require(&self, option: &str, name: &str) -> Result<usize> {
         match self.find(name)? {
             Some(position) => Ok(position),
             None => refuse!("{option}: there is no column '{name}'; the columns are {}", self.names()),
         }
     }
 
+    /// All the columns, for a message.
     pub fn names(&self) -> String {
         listed(self.fields.iter().map(|field| field.name()))
     }

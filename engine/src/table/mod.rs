@@ -8,7 +8,7 @@ pub(crate) mod target;
 mod typing;
 pub(crate) mod values;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use rayon::prelude::*;
 
@@ -57,6 +57,16 @@ pub(crate) struct Typed {
 
 pub(crate) fn gather(schema: &Schema, batches: &[RecordBatch], column: usize) -> Result<Values> {
     Values::gather(schema.field(column).data_type(), batches.iter().map(|batch| batch.column(column)))
+}
+
+/// Reads a column of text as seconds since 1970 in UTC, with NaN for a missing value. Day and month are
+/// in the one order that fits every row.
+pub fn read_dates(name: &str, texts: &ArrayRef) -> Result<Vec<f64>> {
+    let texts = Values::gather(&DataType::Utf8View, [texts])?.texts()?;
+    if let Some(text) = texts.iter().flatten().find(|text| !dates::is_date(text)) {
+        refuse!("the column '{name}' holds '{text}', which is no date; convert it with to_timestamp");
+    }
+    Ok(dates::detect(&texts).map_err(|why| feature::unreadable(name, why))?.1)
 }
 
 /// Decides how each column is read, and encodes the labelled rows.

@@ -1,0 +1,1 @@
+//! The engine's preprocessing, for the pretraining generator.
