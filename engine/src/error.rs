@@ -15,6 +15,9 @@ pub enum Error {
         /// What was expected of it.
         problem: String,
     },
+    /// A saved model is damaged, of a newer format, or no saved model at all.
+    #[error("cannot open the model: {0}")]
+    Saved(String),
     /// The fit was refused before it began.
     #[error(
         "the fit needs about {} of memory but {} is available; lower max_context_rows or estimators, \

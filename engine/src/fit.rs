@@ -1,107 +1,108 @@
 //! A fit in two steps, so that its memory can be granted or refused before the long part.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 
 use crate::ensemble::Ensemble;
-use crate::ensemble::plan::{self, MemberPlan};
+use crate::ensemble::plan::Request;
 use crate::error::refuse;
-use crate::model::Labelling;
-use crate::ops::Cpu;
+use crate::learner::{Learner, Plan};
+use crate::predictor::Core;
 use crate::preprocess::target::Standardizer;
-use crate::stats::varies;
+use crate::stats::spaced;
 use crate::table::target::Target;
-use crate::table::{self, Typed};
+use crate::table::{self, Reader, Typed, pick};
+use crate::training::{Labelling, Training, copy_rows};
+use crate::validation::folds::Split;
+use crate::validation::leaks;
 use crate::weights::Pretrained;
-use crate::{Error, FitOptions, Job, Model, Result, Summary};
-
-/// Smaller fits skip the look at the machine's free memory, which takes a moment.
-const SMALL_FIT_BYTES: usize = 256 << 20;
+use crate::{Attachment, FitOptions, Job, Model, Result, Summary, memory};
 
 /// A fit whose table is read and whose members are chosen. [`Self::run`] does the network's work.
 pub struct Fit {
-    pretrained: Arc<Pretrained>,
-    typed: Typed,
-    labelling: Labelling,
-    plans: Vec<MemberPlan>,
+    pub(crate) learner: Learner,
+    pub(crate) training: Training,
+    pub(crate) plan: Plan,
+    /// For each of the learner's rows, its number among all that were given.
+    pub(crate) origins: Vec<usize>,
+    /// The learner's rows that the model keeps.
+    kept: Vec<usize>,
     summary: Summary,
 }
 
 impl Fit {
     /// An upper bound on what [`Self::plan`] allocates for a table of this size.
     pub fn planning_bytes(rows: usize, columns: usize) -> usize {
-        rows * (columns + 4 + 3 * rayon::current_num_threads().min(columns)) * size_of::<f64>()
+        rows * (columns + 6 + 3 * rayon::current_num_threads().min(columns)) * size_of::<f64>()
     }
 
-    /// Reads `batches`, which have `schema`, and loads the weights if this is their first use.
+    /// Reads `batches`, which have `schema`, and loads the weights if this is their first use. Columns
+    /// that the options leave out may be of the type Null in all batches.
     pub fn plan(schema: &Schema, batches: &[RecordBatch], options: &FitOptions, job: &Job) -> Result<Self> {
         let selection = options.select(schema)?;
-        let same_types = |batch: &RecordBatch| {
-            let mut read = schema.fields().iter().enumerate().filter(|(column, _)| selection.reads(*column));
-            read.all(|(at, field)| {
-                batch.columns().get(at).is_some_and(|column| column.data_type() == field.data_type())
-            })
-        };
-        if !batches.iter().all(same_types) {
-            refuse!("the training batches differ in their columns' types; give them all one schema");
-        }
+        let reader = Reader { schema, batches, options, selection: &selection };
+        reader.check_types()?;
         let field = schema.field(selection.target);
         let target = Target::read(field, &table::gather(schema, batches, selection.target)?, options)?;
-        let cpu = Cpu::fastest(options.precision);
-        let pretrained = options.weights.load(target.task(), cpu)?;
-        let Pretrained { network, recipe, .. } = &*pretrained;
+        options.check_task(target.task())?;
+        let pretrained = options.weights.load(target.task(), options.device.backend(options.precision)?)?;
+        let request = request(field, &target, options, &pretrained)?;
 
-        let (rows, classes) = (target.values.len(), target.classes.as_ref().map_or(0, |c| c.names.len()));
-        let (name, max_classes) = (field.name(), network.config.max_classes());
-        if classes > max_classes {
-            let numeric =
-                target.classes.iter().flat_map(|c| &c.names).all(|label| label.trim().parse::<f64>().is_ok());
-            let advice =
-                if numeric { "for a numeric label use task => 'regression'" } else { "merge the rare ones" };
-            refuse!(
-                "the target '{name}' has {classes} classes and the weights allow {max_classes}; {advice}"
-            );
+        let Typed { encoder, mut table, origins, reports, notes: typing_notes } =
+            reader.read(&target, pretrained.recipe.typing, job)?;
+        let split = Split::read(&reader, &origins)?;
+        let mut notes = target.notes();
+        notes.extend(typing_notes);
+        if matches!(split, Split::Forward { .. }) {
+            notes.extend(leaks::note(&table, &encoder, request.classes));
         }
-        let limit = options.max_context_rows.unwrap_or(pretrained.context_rows.max(classes));
-        if limit < classes {
-            refuse!("max_context_rows is {limit}, but each of the {classes} classes needs a row; raise it");
-        }
-
-        let mut typed = table::read((schema, batches), (options, &selection), &target, recipe.typing, job)?;
-        let width = typed.table.columns.len();
-        let context_rows = plan::context_rows(recipe, rows, classes, limit);
-        let members = options.estimators.unwrap_or_else(|| plan::default_members(recipe, width));
-        let members = if varies(&typed.table.labels) { members } else { 0 };
-        let plans = plan::deal(recipe, &typed.table, classes, members, context_rows, options.seed);
-
-        let mut notes = Vec::from_iter(target.note.clone());
-        if let Some(classes) = &target.classes {
-            notes.extend(classes.positive.map(|at| format!("the positive label is '{}'", classes.names[at])));
-        }
-        if rows < target.labelled.len() {
-            notes.push(format!("rows left out for having no label: {}", target.labelled.len() - rows));
-        }
-        notes.append(&mut typed.notes);
-        notes.extend(sampling_notes(&plans, rows, width));
-        let summary = Summary {
-            task: target.task(),
-            rows,
-            context_rows,
-            features: typed.encoder.len(),
-            classes: target.classes.as_ref().map(|_| classes),
-            estimators: members,
-            weights: options.weights.name().to_owned(),
-            device: cpu.to_string(),
-            notes,
-        };
+        let (task, classes) = (target.task(), target.classes.as_ref().map(|_| request.classes));
         let labelling = target.classes.map(Labelling::Classes).unwrap_or_else(|| {
-            let scale = Standardizer::fit(&typed.table.labels);
-            typed.table.labels = scale.apply(&typed.table.labels);
+            let scale = Standardizer::fit(&table.labels);
+            table.labels = scale.apply(&table.labels);
             Labelling::Numbers(scale)
         });
-        Ok(Self { pretrained, typed, labelling, plans, summary })
+        let positive = labelling.classes().and_then(|classes| classes.positive);
+        let FitOptions { int8_cache: int8, balance, tune, .. } = *options;
+        let learner = Learner { pretrained, table, split, request, positive, int8, balance, tune };
+
+        let plan = learner.plan(learner.all_rows(), job)?;
+        notes.extend_from_slice(&plan.notes);
+        let mut kept: Vec<_> = plan.members.iter().flat_map(|member| member.rows.iter().copied()).collect();
+        kept.sort_unstable();
+        kept.dedup();
+        if kept.is_empty() {
+            kept = spaced(&plan.rows, request.row_limit);
+        }
+        let summary = Summary {
+            task,
+            rows: origins.len(),
+            context_rows: plan.members.first().map_or(kept.len(), |member| member.rows.len()),
+            features: encoder.len(),
+            classes,
+            estimators: plan.members.len(),
+            weights: options.weights.name().to_owned(),
+            device: learner.pretrained.network.backend.to_string(),
+            notes,
+        };
+        let training = Training {
+            encoder,
+            labelling,
+            columns: reports,
+            rows: copy_rows(batches, pick(&origins, &kept))?,
+            labels: pick(&learner.table.labels, &kept),
+            attachment: None,
+            typical_row: OnceLock::new(),
+        };
+        Ok(Self { learner, training, plan, origins, kept, summary })
+    }
+
+    /// Gives the model something to keep, and a note for its summary.
+    pub fn attach(&mut self, attachment: Attachment, note: String) {
+        self.training.attachment = Some(attachment);
+        self.summary.notes.insert(0, note);
     }
 
     /// What the model will be.
@@ -111,58 +112,45 @@ impl Fit {
 
     /// As [`Model::feature_positions`] will give them.
     pub fn feature_positions(&self, schema: &Schema) -> Result<Vec<usize>> {
-        self.typed.encoder.locate(schema)
+        self.training.encoder.locate(schema)
     }
 
     /// The estimated peak of [`Self::run`], including the model that it leaves but not the weights.
     pub fn bytes(&self) -> usize {
-        let table = self.summary.rows * (self.typed.table.columns.len() + 1) * size_of::<f64>();
-        table + self.typed.encoder.bytes() + Ensemble::fit_bytes(&self.pretrained, &self.plans)
+        let Learner { pretrained, table, int8, .. } = &self.learner;
+        let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>();
+        table + self.training.bytes() + Ensemble::fit_bytes(pretrained, &self.plan.members, *int8)
     }
 
     /// Runs the training rows through the network on rayon's current pool. It refuses at once if the
     /// machine has less than [`Self::bytes`] free.
-    pub fn run(self, job: &Job) -> Result<Model> {
-        let needed = self.bytes();
-        if let Some(available) =
-            (needed > SMALL_FIT_BYTES).then(free_memory).flatten().filter(|&free| free < needed)
-        {
-            return Err(Error::OutOfMemory { needed, available });
+    pub fn run(mut self, job: &Job) -> Result<Model> {
+        memory::check_free(self.bytes())?;
+        let (mut predictor, note) = self.learner.learn(self.plan, job, 1.0)?;
+        if let Core::Ensemble(ensemble) = &mut predictor.core {
+            for row in ensemble.members.iter_mut().flat_map(|member| &mut member.rows) {
+                *row = self.kept.partition_point(|kept| kept < row);
+            }
         }
-        let Typed { encoder, table, reports, .. } = self.typed;
-        let ensemble = Ensemble::fit(self.pretrained, &table, self.plans, job)?;
-        Ok(Model { encoder, ensemble, labelling: self.labelling, summary: self.summary, columns: reports })
+        self.summary.notes.extend(note);
+        Ok(Model { training: Arc::new(self.training), predictor, summary: self.summary })
     }
 }
 
-fn sampling_notes(plans: &[MemberPlan], rows: usize, width: usize) -> Vec<String> {
-    let Some(first) = plans.first() else {
-        return vec!["the target has one value, which is always predicted".into()];
-    };
-    let mut notes = Vec::new();
-    if first.rows.len() < rows {
-        let taken = first.rows.len();
-        notes.push(format!(
-            "each member takes its own stratified sample of {taken} rows (see max_context_rows)"
-        ));
+fn request(field: &Field, target: &Target, options: &FitOptions, pretrained: &Pretrained) -> Result<Request> {
+    let names = target.classes.as_ref().map_or(&[][..], |classes| &classes.names);
+    let (name, classes, most) = (field.name(), names.len(), pretrained.network.config.max_classes());
+    if classes > most {
+        let numeric = names.iter().all(|label| label.trim().parse::<f64>().is_ok());
+        let advice =
+            if numeric { "for a numeric label use task => 'regression'" } else { "merge the rare ones" };
+        refuse!("the target '{name}' has {classes} classes and the weights allow {most}; {advice}");
     }
-    if plans.iter().any(|plan| plan.features.len() < width) {
-        let used: std::collections::HashSet<_> = plans.iter().flat_map(|plan| &plan.features).collect();
-        notes.push(match width - used.len() {
-            0 => "the members share out the features".into(),
-            unused => format!("{unused} of {width} features go unused; raise estimators to cover them"),
-        });
+    let row_limit = options.max_context_rows.unwrap_or(pretrained.context_rows.max(classes));
+    if row_limit < classes {
+        refuse!("max_context_rows is {row_limit}, but each of the {classes} classes needs a row; raise it");
     }
-    notes
-}
-
-/// What the machine, or its container, has left.
-fn free_memory() -> Option<usize> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let contained =
-        system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    Some(system.available_memory().min(contained) as usize).filter(|_| system.total_memory() > 0)
+    Ok(Request { classes, members: options.estimators, row_limit, seed: options.seed })
 }
 
 #[cfg(test)]
@@ -170,6 +158,7 @@ mod tests {
     use arrow::array::{ArrayRef, Float64Array};
 
     use super::*;
+    use crate::Error;
 
     fn plan(rows: usize) -> Fit {
         let column = |step: f64| {
@@ -185,7 +174,7 @@ mod tests {
     fn a_fit_larger_than_the_machine_is_refused_before_any_work() {
         let (mut fit, job) = (plan(10), Job::default());
         // A million rows by a million features, which are never looked at.
-        (fit.plans[0].rows, fit.plans[0].features) = (vec![0; 1 << 20], vec![0; 1 << 20]);
+        (fit.plan.members[0].rows, fit.plan.members[0].features) = (vec![0; 1 << 20], vec![0; 1 << 20]);
         assert!(
             matches!(fit.run(&job), Err(Error::OutOfMemory { needed, available }) if needed > available && available > 0)
         );

@@ -1,39 +1,29 @@
-//! A fitted model.
+//! A fitted model, and its predictions.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Fields, Schema};
-use rayon::prelude::*;
+use arrow::datatypes::{Fields, Schema};
+use serde::{Deserialize, Serialize};
 
-use crate::ensemble::Ensemble;
-use crate::ensemble::bars::Bars;
-use crate::network::split;
+use crate::error::refuse;
 use crate::output::{class_columns, number_columns};
-use crate::preprocess::target::Standardizer;
-use crate::table::Encoder;
-use crate::table::target::Classes;
-use crate::{ColumnReport, Fit, FitOptions, Job, PredictOptions, Result, Task};
+use crate::predictor::{Core, Predictor};
+use crate::training::{Labelling, Training};
+use crate::{Attachment, ColumnReport, Fit, FitOptions, Job, PredictOptions, Result, Task};
 
 /// A table's labelled rows, run through TabPFN once and ready to predict other rows.
 ///
 /// A model is an immutable snapshot that any number of threads may share. A row's prediction depends
 /// on that row alone.
 pub struct Model {
-    pub(crate) encoder: Encoder,
-    pub(crate) ensemble: Ensemble,
-    pub(crate) labelling: Labelling,
+    pub(crate) training: Arc<Training>,
+    pub(crate) predictor: Predictor,
     pub(crate) summary: Summary,
-    pub(crate) columns: Vec<ColumnReport>,
-}
-
-pub(crate) enum Labelling {
-    Classes(Classes),
-    Numbers(Standardizer),
 }
 
 /// What a model was fitted on, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
     /// Classification or regression.
@@ -46,7 +36,7 @@ pub struct Summary {
     pub features: usize,
     /// `None` for regression.
     pub classes: Option<usize>,
-    /// Ensemble members; 0 when the target has a single value.
+    /// Ensemble members; 0 for a student, and when the target has a single value.
     pub estimators: usize,
     /// The name of the weights.
     pub weights: String,
@@ -73,52 +63,32 @@ impl Model {
     /// [`Self::predict`] as a job that another thread can cancel.
     pub fn predict_as(&self, job: &Job, data: &RecordBatch, options: &PredictOptions) -> Result<RecordBatch> {
         let schema = Arc::new(Schema::new(self.output_fields(options)?));
-        let columns = self.encoder.encode(data)?;
         let levels = options.levels();
-        let answer_block = |rows: &std::ops::Range<usize>| -> Result<Vec<Vec<f64>>> {
-            let block: Vec<_> = columns.iter().map(|column| &column[rows.clone()]).collect();
-            let distributions = self.ensemble.distributions(&block, job)?;
-            let bars = Bars(&self.ensemble.pretrained.network.borders);
-            Ok(match &self.labelling {
-                Labelling::Classes(_) if distributions.is_empty() => vec![vec![1.0]; rows.len()],
-                Labelling::Classes(_) => distributions,
-                Labelling::Numbers(scale) if distributions.is_empty() => {
-                    vec![vec![scale.invert(0.0); levels.len()]; rows.len()]
-                }
-                Labelling::Numbers(scale) => {
-                    let statistic = |masses: &[f64], level: Option<f64>| {
-                        scale.invert(
-                            level.map_or_else(|| bars.mean(masses), |level| bars.quantile(masses, level)),
-                        )
-                    };
-                    let row =
-                        |masses: &Vec<f64>| levels.iter().map(|&level| statistic(masses, level)).collect();
-                    distributions.iter().map(row).collect()
-                }
-            })
-        };
-        let mut answers = Vec::with_capacity(data.num_rows());
-        // A bounded number of blocks at a time keeps the working memory flat.
-        for blocks in split(data.num_rows(), self.block_rows()).chunks(rayon::current_num_threads()) {
-            answers.extend(
-                blocks.par_iter().map(answer_block).collect::<Result<Vec<_>>>()?.into_iter().flatten(),
-            );
-        }
-        let arrays = match &self.labelling {
-            Labelling::Classes(classes) => class_columns(classes, &answers, &schema)?,
-            Labelling::Numbers(_) => number_columns(&answers, levels.len()),
+        let answers = self.predictor.answers(&self.training.encoder.encode(data)?, &levels, job)?;
+        let arrays = match &self.training.labelling {
+            Labelling::Classes(classes) => {
+                let best: Vec<_> = answers.iter().map(|row| self.predictor.calibration.decide(row)).collect();
+                class_columns(classes, &answers, &best, &schema)?
+            }
+            numbers => number_columns(numbers, &answers, levels.len()),
         };
         Ok(RecordBatch::try_new(schema, arrays)?)
     }
 
     /// The columns that [`Self::predict`] returns.
     pub fn output_fields(&self, options: &PredictOptions) -> Result<Fields> {
-        options.fields(self.label_type())
+        let fields = options.fields(self.training.labelling.classes().map(|c| c.labels.data_type()))?;
+        if self.is_student() && options.levels().iter().any(Option::is_some) {
+            refuse!(
+                "a distilled regressor gives only the mean; ask its teacher for quantiles and the median"
+            );
+        }
+        Ok(fields)
     }
 
     /// The positions in `schema` of the features; an error if one is missing or cannot be read.
     pub fn feature_positions(&self, schema: &Schema) -> Result<Vec<usize>> {
-        self.encoder.locate(schema)
+        self.training.encoder.locate(schema)
     }
 
     /// What the model was fitted on, and how.
@@ -128,39 +98,38 @@ impl Model {
 
     /// How each column of the training table was read.
     pub fn columns(&self) -> &[ColumnReport] {
-        &self.columns
+        &self.training.columns
+    }
+
+    /// What [`Fit::attach`] was given.
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.training.attachment.as_ref()
     }
 
     /// The memory that the model holds, without the weights, which models share.
     pub fn bytes(&self) -> usize {
-        self.encoder.bytes() + self.ensemble.members.iter().map(|member| member.bytes()).sum::<usize>()
+        self.training.bytes() + self.predictor.bytes()
     }
 
     /// The smallest number of rows that keeps every thread busy in [`Self::predict`].
     pub fn rows_per_call(&self) -> usize {
-        self.block_rows() * rayon::current_num_threads()
+        self.predictor.block_rows() * rayon::current_num_threads()
     }
 
     /// The estimated working memory of predicting `rows` rows in one call.
     pub fn predict_bytes(&self, rows: usize) -> usize {
-        let outputs = self.summary.classes.unwrap_or(self.ensemble.pretrained.network.borders.len());
-        let busy =
-            (rows.div_ceil(self.block_rows()) * self.summary.estimators).min(rayon::current_num_threads());
-        let per_row = self.summary.features + 2 * self.summary.classes.unwrap_or(4);
-        busy * self.ensemble.block_bytes(outputs) * rows.min(self.block_rows()) / self.block_rows()
-            + rows * per_row * size_of::<f64>()
+        let Summary { classes, estimators, features, .. } = self.summary;
+        let block_rows = self.predictor.block_rows();
+        let busy = (rows.div_ceil(block_rows) * estimators).min(rayon::current_num_threads());
+        let block = self.predictor.ensemble().map_or(0, |ensemble| {
+            ensemble.block_bytes(classes.unwrap_or(ensemble.pretrained.network.borders.len()))
+        });
+        busy * block * rows.min(block_rows) / block_rows
+            + rows * (features + 2 * classes.unwrap_or(4)) * size_of::<f64>()
     }
 
-    fn block_rows(&self) -> usize {
-        self.ensemble.pretrained.network.block_rows()
-    }
-
-    fn label_type(&self) -> Option<&DataType> {
-        if let Labelling::Classes(classes) = &self.labelling {
-            Some(classes.labels.data_type())
-        } else {
-            None
-        }
+    pub(crate) fn is_student(&self) -> bool {
+        matches!(self.predictor.core, Core::Student(_))
     }
 }
 

@@ -1,12 +1,14 @@
 //! What a caller can choose about a fit, and which columns that selects.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
 
 use crate::error::refuse;
 use crate::table::values::Storage;
-use crate::{Precision, Result, Weights, listed};
+use crate::{ColumnIndex, Device, Metric, Precision, Result, Weights, listed};
 
 /// The most ensemble members that a model may have.
 pub const MAX_ESTIMATORS: usize = 256;
@@ -14,7 +16,7 @@ pub const MAX_ESTIMATORS: usize = 256;
 pub const MAX_FEATURES: usize = 20_000;
 
 /// What kind of answer a model gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Task {
     /// One of the labels seen in training, with probabilities.
     Classification,
@@ -59,6 +61,22 @@ pub struct FitOptions {
     pub max_context_rows: Option<usize>,
     /// The number format of matrix products.
     pub precision: Precision,
+    /// Where the network runs.
+    pub device: Device,
+    /// Keep the in-context keys and values in one byte each, which is smaller and a little slower.
+    pub int8_cache: bool,
+    /// For classifiers: give the probabilities as if all labels were equally common.
+    pub balance: bool,
+    /// Choose the temperature and decision thresholds for this metric, from out-of-fold predictions.
+    pub tune: Option<Metric>,
+    /// A column whose rows of equal value stay in one fold.
+    pub group: Option<String>,
+    /// A column that orders the rows. Folds then go forward in it, and large contexts take the newest rows.
+    pub time: Option<String>,
+    /// How long after its `time` a row's label is known.
+    pub gap: Duration,
+    /// Leave out a feature that equals an earlier one in every training row.
+    pub drop_copies: bool,
 }
 
 /// The columns that a fit reads, as positions in the table.
@@ -68,6 +86,8 @@ pub struct Selection {
     pub(crate) features: Vec<usize>,
     pub(crate) categorical: Vec<usize>,
     pub(crate) text: Vec<usize>,
+    pub(crate) group: Option<usize>,
+    pub(crate) time: Option<usize>,
 }
 
 impl Selection {
@@ -78,7 +98,8 @@ impl Selection {
 
     /// Whether the fit looks at the values of the column at this position.
     pub fn reads(&self, column: usize) -> bool {
-        column == self.target || self.features.binary_search(&column).is_ok()
+        [Some(self.target), self.group, self.time].contains(&Some(column))
+            || self.features.binary_search(&column).is_ok()
     }
 }
 
@@ -98,6 +119,14 @@ impl FitOptions {
             weights: Weights::builtin(),
             max_context_rows: None,
             precision: Precision::Auto,
+            device: Device::Auto,
+            int8_cache: false,
+            balance: false,
+            tune: None,
+            group: None,
+            time: None,
+            gap: Duration::ZERO,
+            drop_copies: false,
         }
     }
 
@@ -166,8 +195,48 @@ impl FitOptions {
                 schema.field(column).name()
             );
         }
-        self.task_by_type(schema.field(target))?;
-        Ok(Selection { target, features, categorical, text })
+        let orders = |option: &str, name: &Option<String>| {
+            let Some(name) = name else { return Ok(None) };
+            let column = columns.require(option, name)?;
+            match schema.field(column).data_type() {
+                other if Storage::of(other).is_none() => {
+                    refuse!("{option}: '{name}' is {other}; cast it to text or a number")
+                }
+                _ => Ok(Some(column)),
+            }
+        };
+        let (group, time) = (orders("group", &self.group)?, orders("time", &self.time)?);
+        if group.is_some() && time.is_some() {
+            refuse!("folds go either by group or by time; remove one of them");
+        }
+        if matches!(self.tune, Some(Metric::Precision | Metric::Recall)) {
+            refuse!(
+                "a threshold can make precision or recall perfect and useless; tune 'f1' or 'balanced_accuracy'"
+            );
+        }
+        // Text may yet turn out to hold numbers.
+        let is_text = Storage::of(schema.field(target).data_type()) == Some(Storage::Text);
+        if let Some(task) =
+            self.task_by_type(schema.field(target))?.filter(|_| self.task.is_some() || !is_text)
+        {
+            self.check_task(task)?;
+        }
+        Ok(Selection { target, features, categorical, text, group, time })
+    }
+
+    pub(crate) fn check_task(&self, task: Task) -> Result<()> {
+        if self.balance && task == Task::Regression {
+            refuse!(
+                "balance is for classification, but the task for '{}' is regression; remove it or set task",
+                self.target
+            );
+        }
+        if let Some(metric) = self.tune.filter(|metric| metric.task() != task) {
+            let fitting =
+                Metric::ALL.iter().filter(|(_, metric)| metric.task() == task).map(|(name, _)| name);
+            refuse!("tune: '{}' does not measure {task}; its metrics are {}", metric.name(), listed(fitting));
+        }
+        Ok(())
     }
 
     /// The task, if `task` or the target's type settles it. Integers need their values.
@@ -183,48 +252,5 @@ impl FitOptions {
             ),
         };
         Ok(self.task.or(by_type))
-    }
-}
-
-/// Finds columns by name: exactly, else by a unique match in another letter case.
-pub struct ColumnIndex<'a> {
-    fields: &'a [FieldRef],
-    by_lower_case: std::collections::HashMap<String, Vec<usize>>,
-}
-
-impl<'a> ColumnIndex<'a> {
-    /// Indexes these columns.
-    pub fn new(fields: &'a [FieldRef]) -> Self {
-        let mut by_lower_case = std::collections::HashMap::<_, Vec<_>>::new();
-        for (position, field) in fields.iter().enumerate() {
-            by_lower_case.entry(field.name().to_lowercase()).or_default().push(position);
-        }
-        Self { fields, by_lower_case }
-    }
-
-    /// The position of the column; an error if the name could mean several.
-    pub fn find(&self, name: &str) -> Result<Option<usize>> {
-        let Some(similar) = self.by_lower_case.get(&name.to_lowercase()) else { return Ok(None) };
-        let exact: Vec<_> = similar.iter().copied().filter(|&at| self.fields[at].name() == name).collect();
-        match (&exact[..], &similar[..]) {
-            ([only], _) | ([], [only]) => Ok(Some(*only)),
-            _ => refuse!(
-                "'{name}' could be any of the columns {}; give them distinct names with AS",
-                listed(similar.iter().map(|&at| self.fields[at].name()))
-            ),
-        }
-    }
-
-    /// The position of the column that `option` names, which must exist.
-    pub fn require(&self, option: &str, name: &str) -> Result<usize> {
-        match self.find(name)? {
-            Some(position) => Ok(position),
-            None => refuse!("{option}: there is no column '{name}'; the columns are {}", self.names()),
-        }
-    }
-
-    /// All the columns, for a message.
-    pub fn names(&self) -> String {
-        listed(self.fields.iter().map(|field| field.name()))
     }
 }

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::error::refuse;
 use crate::table::target::Classes;
 use crate::table::values::value_type;
+use crate::training::Labelling;
 
 /// Which statistic of a regressor's distribution is the `prediction`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,21 +100,23 @@ fn doubles(values: impl IntoIterator<Item = f64>) -> ArrayRef {
     Arc::new(Float64Array::from_iter_values(values))
 }
 
-pub(crate) fn number_columns(rows: &[Vec<f64>], columns: usize) -> Vec<ArrayRef> {
-    (0..columns).map(|column| doubles(rows.iter().map(|row| row[column].clamp(f64::MIN, f64::MAX)))).collect()
+pub(crate) fn number_columns(labelling: &Labelling, rows: &[Vec<f64>], columns: usize) -> Vec<ArrayRef> {
+    (0..columns).map(|column| doubles(rows.iter().map(|row| labelling.restore(row[column])))).collect()
 }
 
-/// `rows` hold each class's probability.
-pub(crate) fn class_columns(classes: &Classes, rows: &[Vec<f64>], schema: &Schema) -> Result<Vec<ArrayRef>> {
-    let first_maximum =
-        |row: &Vec<f64>| (0..row.len()).fold(0, |best, at| if row[at] > row[best] { at } else { best });
-    let best: Vec<_> = rows.iter().map(first_maximum).collect();
+/// `rows` hold each class's probability, and `best` each row's prediction.
+pub(crate) fn class_columns(
+    classes: &Classes,
+    rows: &[Vec<f64>],
+    best: &[usize],
+    schema: &Schema,
+) -> Result<Vec<ArrayRef>> {
     let labels = |codes: &mut dyn Iterator<Item = usize>| {
         take(&classes.labels, &UInt32Array::from_iter_values(codes.map(|code| code as u32)), None)
     };
     let mut arrays = vec![
         labels(&mut best.iter().copied())?,
-        doubles(rows.iter().zip(&best).map(|(row, &best)| row[best])),
+        doubles(rows.iter().zip(best).map(|(row, &best)| row[best])),
         Arc::new(rows.iter().map(|row| classes.positive.map(|at| row[at])).collect::<Float64Array>()),
     ];
     if let Some(DataType::Map(entries, _)) = schema.fields().get(arrays.len()).map(|field| field.data_type())

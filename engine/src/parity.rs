@@ -21,7 +21,7 @@ use crate::preprocess::Shuffler;
 use crate::preprocess::recipe::{Recipe, TargetTransform};
 use crate::preprocess::target::Standardizer;
 use crate::table::target::Target;
-use crate::table::{self, Table};
+use crate::table::{self, Reader, Table};
 use crate::weights::Pretrained;
 use crate::{FitOptions, Job, Model, Precision, PredictOptions, Task, Weights};
 
@@ -150,7 +150,7 @@ fn logits(pretrained: &Pretrained, case: &Case) -> Vec<Vec<f64>> {
         },
         Task::Regression => Labels::Numbers(y),
     };
-    let cache = pretrained.network.fit(&columns_of(&tensors["x_train"]), &labels, &job, 1.0).unwrap();
+    let cache = pretrained.network.fit(&columns_of(&tensors["x_train"]), &labels, false, &job, 1.0).unwrap();
     assert!(job.progress() > 0.999);
     rows_of(&pretrained.network.predict(&cache, &columns_of(&tensors["x_test"]), &job).unwrap())
 }
@@ -177,7 +177,7 @@ fn final_answers(case: &Case, precision: Precision) -> Vec<Vec<f64>> {
     let (train, test) = case.train_and_test();
     let options =
         FitOptions { weights: case.weights(), estimators: Some(4), precision, ..FitOptions::new("y") };
-    options.weights.preload(case.task(), precision, case.load(Cpu::fastest(precision)));
+    options.weights.preload(case.task(), case.load(Cpu::fastest(precision)));
     let model = Model::fit(&train, &options).unwrap();
     let doubles = |array: &ArrayRef| array.as_primitive::<Float64Type>().values().to_vec();
     if case.task() == Task::Classification {
@@ -221,9 +221,9 @@ fn members_match_when_given_the_reference_choices() {
         let selection = options.select(&schema).unwrap();
         let labels = table::gather(&schema, &batches, selection.target).unwrap();
         let target = Target::read(schema.field(selection.target), &labels, &options).unwrap();
-        let typed =
-            table::read((&schema, &batches), (&options, &selection), &target, pretrained.recipe.typing, &job)
-                .unwrap();
+        let typed = Reader { schema: &schema, batches: &batches, options: &options, selection: &selection }
+            .read(&target, pretrained.recipe.typing, &job)
+            .unwrap();
 
         // The reference's choices refer to the rows in their original order.
         let scale = Standardizer::fit(&target.values);
@@ -255,7 +255,7 @@ fn members_match_when_given_the_reference_choices() {
             };
             let theirs = rows_of(&tensors[&format!("{index}.y_train")].reshape((1, ())).unwrap());
             case.assert_close(&format!("member {index} y_train"), &[ours], &theirs, 1.0, 1e-5);
-            let member = prepared.fit(&pretrained, &job, 0.0).unwrap();
+            let member = prepared.fit(&pretrained, false, &job, 0.0).unwrap();
             average.add(member.distributions(&pretrained, &matrix, &job).unwrap(), in_logs);
         }
 
@@ -263,8 +263,9 @@ fn members_match_when_given_the_reference_choices() {
         if case.task() == Task::Regression {
             let bars = Bars(&pretrained.network.borders);
             for row in &mut answers {
-                let quantiles = case.quantiles.iter().map(|&level| bars.quantile(row, level));
-                *row = std::iter::once(bars.mean(row)).chain(quantiles).map(|z| scale.invert(z)).collect();
+                let levels =
+                    PredictOptions { quantiles: case.quantiles.clone(), ..Default::default() }.levels();
+                *row = bars.statistics(row, &levels).into_iter().map(|z| scale.invert(z)).collect();
             }
         }
         case.assert_answers("answers", &answers, ANSWER_TOLERANCE);

@@ -67,6 +67,33 @@ pub(crate) fn varies(values: &[f64]) -> bool {
     values.windows(2).any(|pair| pair[0] != pair[1] && !(pair[0].is_nan() && pair[1].is_nan()))
 }
 
+/// Evens probabilities out if `temperature` is above 1, and sharpens them if it is below.
+pub(crate) fn temper(probabilities: &mut [f64], temperature: f64) {
+    if temperature != 1.0 {
+        probabilities.iter_mut().for_each(|p| *p = p.ln() / temperature);
+        softmax(probabilities);
+    }
+}
+
+/// How often each of `classes` comes among the labels; nothing for regression, which has none.
+pub(crate) fn class_counts(labels: impl IntoIterator<Item = f64>, classes: usize) -> Vec<usize> {
+    let mut counts = vec![0; classes];
+    labels.into_iter().filter(|_| classes > 0).for_each(|label| counts[label as usize] += 1);
+    counts
+}
+
+/// Up to `most` of the items, evenly spaced.
+pub(crate) fn spaced<T: Copy>(items: &[T], most: usize) -> Vec<T> {
+    let count = most.min(items.len());
+    (0..count).map(|step| items[(2 * step + 1) * items.len() / (2 * count)]).collect()
+}
+
+/// The position of the first maximum.
+pub(crate) fn argmax(values: impl IntoIterator<Item = f64>) -> usize {
+    let best = |best: (usize, f64), next: (usize, f64)| if next.1 > best.1 { next } else { best };
+    values.into_iter().enumerate().reduce(best).map_or(0, |(at, _)| at)
+}
+
 /// Turns logits into probabilities.
 pub(crate) fn softmax(values: &mut [f64]) {
     let peak = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);

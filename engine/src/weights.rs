@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 
 use crate::checkpoint::{Checkpoint, EXTENSIONS, Loaded, Problem};
 use crate::network::{Config, Network};
-use crate::ops::{Backend, Cpu};
+use crate::ops::Backend;
 use crate::preprocess::recipe::Recipe;
-use crate::{Error, Precision, Result, Task, listed};
+use crate::{Error, Result, Task, listed};
 
 /// Context rows by default. The built-in model gains little from more; others cost too much on a CPU.
 const BUILTIN_CONTEXT_ROWS: usize = 5_000;
@@ -35,7 +36,10 @@ pub struct Weights {
     /// What to do if no file serves a task.
     advice: String,
     context_rows: usize,
-    loaded: Mutex<HashMap<(Task, Precision), Arc<Pretrained>>>,
+    /// Whether saved models carry these weights, since a later release may replace them.
+    carried: bool,
+    /// By task and the back end's name.
+    loaded: Mutex<HashMap<(Task, String), Arc<Pretrained>>>,
 }
 
 #[derive(PartialEq)]
@@ -50,6 +54,14 @@ pub(crate) struct Pretrained {
     pub network: Network,
     pub recipe: Recipe,
     pub context_rows: usize,
+    pub origin: Origin,
+}
+
+/// How a saved model finds its checkpoint again.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Carried(Bytes),
+    External { sha256: String },
 }
 
 impl Weights {
@@ -62,9 +74,19 @@ impl Weights {
             ];
             let weights =
                 Weights::from_files("builtin", files.map(|(name, bytes)| (name.to_owned(), bytes.into())));
-            Arc::new(Weights { context_rows: BUILTIN_CONTEXT_ROWS, ..weights })
+            Arc::new(Weights { context_rows: BUILTIN_CONTEXT_ROWS, carried: true, ..weights })
         });
         BUILTIN.clone()
+    }
+
+    /// The built-in weights of whichever release saved a model.
+    pub(crate) fn carried(checkpoint: &[u8]) -> Arc<Self> {
+        let builtin = Self::builtin();
+        if builtin.files.iter().any(|(_, own)| matches!(own, Content::InMemory(own) if own == checkpoint)) {
+            return builtin;
+        }
+        let files = [(builtin.name.clone(), Bytes::copy_from_slice(checkpoint))];
+        Arc::new(Self { carried: true, ..Self::from_files(&builtin.name, files) })
     }
 
     /// Opens `builtin`, `tabpfn-3`, `tabpfn-3.5`, a checkpoint file, or a folder with a checkpoint for
@@ -104,7 +126,14 @@ impl Weights {
 
     fn new(name: &str, files: Vec<(String, Content)>) -> Self {
         let advice = "give weights for that task, or set task".to_owned();
-        Self { name: name.to_owned(), files, advice, context_rows: CONTEXT_ROWS, loaded: Mutex::default() }
+        Self {
+            name: name.to_owned(),
+            files,
+            advice,
+            context_rows: CONTEXT_ROWS,
+            carried: false,
+            loaded: Mutex::default(),
+        }
     }
 
     fn local(name: &str) -> std::io::Result<Self> {
@@ -134,40 +163,59 @@ impl Weights {
         Ok(Self { advice, ..Self::new(name, found) })
     }
 
-    pub(crate) fn load(&self, task: Task, cpu: Cpu) -> Result<Arc<Pretrained>> {
-        let mut loaded = self.loaded.lock();
-        if let Some(pretrained) = loaded.get(&(task, cpu.precision())) {
+    pub(crate) fn load(&self, task: Task, backend: Arc<dyn Backend>) -> Result<Arc<Pretrained>> {
+        let (mut loaded, key) = (self.loaded.lock(), (task, backend.to_string()));
+        if let Some(pretrained) = loaded.get(&key) {
             return Ok(pretrained.clone());
         }
-        let pretrained = Arc::new(self.load_on(task, Arc::new(cpu))?);
-        loaded.insert((task, cpu.precision()), pretrained.clone());
+        let pretrained = Arc::new(self.load_on(task, backend)?);
+        loaded.insert(key, pretrained.clone());
         Ok(pretrained)
     }
 
     #[cfg(test)]
-    pub(crate) fn preload(&self, task: Task, precision: Precision, pretrained: Pretrained) {
-        self.loaded.lock().insert((task, precision), Arc::new(pretrained));
+    pub(crate) fn preload(&self, task: Task, pretrained: Pretrained) {
+        self.loaded.lock().insert((task, pretrained.network.backend.to_string()), Arc::new(pretrained));
     }
 
     pub(crate) fn load_on(&self, task: Task, backend: Arc<dyn Backend>) -> Result<Pretrained> {
-        let (file, checkpoint) = self.checkpoint_for(task)?;
-        let load = || {
+        let (file, (bytes, checkpoint)) = self.checkpoint_for(task)?;
+        let origin = || match self.carried {
+            true => Origin::Carried(bytes.clone()),
+            false => Origin::External { sha256: format!("{:x}", Sha256::digest(&bytes)) },
+        };
+        // Not on rayon, whose waiting thread could take up another fit that needs the same lock.
+        let load = std::thread::scope(|scope| {
+            let origin = scope.spawn(origin);
             let recipe = Recipe::read(checkpoint.entry("inference_config")?, task)?;
             let context_rows = self.context_rows.min(recipe.max_rows);
-            Ok(Pretrained { network: Network::load(checkpoint, task, backend)?, recipe, context_rows })
-        };
-        load().map_err(|problem| blame(file, problem))
+            let network = Network::load(checkpoint, task, backend)?;
+            Ok(Pretrained {
+                network,
+                recipe,
+                context_rows,
+                origin: origin.join().expect("hashing cannot fail"),
+            })
+        });
+        load.map_err(|problem| blame(file, problem))
     }
 
-    fn checkpoint_for(&self, task: Task) -> Result<(&str, Checkpoint)> {
-        let mut found: Option<(&str, Checkpoint)> = None;
+    /// The width of the embeddings for a task, without loading the network.
+    pub fn embedding_width(&self, task: Task) -> Result<usize> {
+        let (file, (_, checkpoint)) = self.checkpoint_for(task)?;
+        Ok(Config::read(&checkpoint).map_err(|problem| blame(file, problem))?.row_width())
+    }
+
+    fn checkpoint_for(&self, task: Task) -> Result<(&str, (Bytes, Checkpoint))> {
+        let mut found: Option<(&str, _)> = None;
         for (file, content) in &self.files {
             let read = || -> Loaded<_> {
-                let checkpoint = match content {
-                    Content::InMemory(bytes) => Checkpoint::parse(bytes)?,
-                    Content::OnDisk(path, ..) => Checkpoint::parse(&std::fs::read(path)?.into())?,
+                let bytes = match content {
+                    Content::InMemory(bytes) => bytes.clone(),
+                    Content::OnDisk(path, ..) => std::fs::read(path)?.into(),
                 };
-                Ok(Config::read(&checkpoint)?.serves(task).then_some(checkpoint))
+                let checkpoint = Checkpoint::parse(&bytes)?;
+                Ok(Config::read(&checkpoint)?.serves(task).then_some((bytes, checkpoint)))
             };
             if let Some(checkpoint) = read().map_err(|problem| blame(file, problem))?
                 && let Some((other, _)) = found.replace((file, checkpoint))

@@ -8,11 +8,13 @@ mod linear;
 #[allow(unsafe_code)]
 mod machine;
 mod math;
+mod packing;
 #[allow(unsafe_code)]
 mod tile;
 
 pub use attention::{Part, Sizes};
 use machine::{Available, Machine, on_machine};
+pub use packing::Packing;
 
 /// PyTorch's default for an f32 RMS norm. A checkpoint does not hold it.
 pub const NORM_EPSILON: f32 = f32::EPSILON;

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
+use serde::{Deserialize, Serialize};
 use statrs::function::erf::{erfc, erfc_inv};
 
 use crate::stats::softmax;
@@ -49,6 +50,23 @@ impl Bars<'_> {
         }
     }
 
+    /// Raises the density to the power of one over `temperature`.
+    pub fn temper(self, masses: &mut [f64], temperature: f64) {
+        for (mass, borders) in masses.iter_mut().zip(self.0.windows(2)) {
+            let width = (borders[1] - borders[0]).max(f64::MIN_POSITIVE).ln();
+            *mass = width + (mass.ln() - width) / temperature;
+        }
+        softmax(masses);
+    }
+
+    /// The quantile at each level, and the mean for `None`.
+    pub fn statistics(self, masses: &[f64], levels: &[Option<f64>]) -> Vec<f64> {
+        levels
+            .iter()
+            .map(|level| level.map_or_else(|| self.mean(masses), |l| self.quantile(masses, l)))
+            .collect()
+    }
+
     /// The bucket that holds `x`, and the share of its mass below `x`.
     fn locate(self, x: f64) -> (usize, f64) {
         let bucket = self.0[1..=self.last()].partition_point(|&border| border < x);
@@ -63,6 +81,7 @@ impl Bars<'_> {
 }
 
 /// Moves a member's distribution, which is over its transformed target, onto the common borders.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Rebinning {
     /// The buckets that may hold mass; the others have a broken border.
     usable: std::ops::Range<usize>,

@@ -1,5 +1,7 @@
 //! One ensemble member: its view of the table, its cache, and how to read its logits.
 
+use serde::{Deserialize, Serialize};
+
 use super::bars::Rebinning;
 use super::plan::MemberPlan;
 use crate::error::refuse;
@@ -16,16 +18,20 @@ pub(crate) struct Prepared {
     pub pipeline: Pipeline,
     pub matrix: Vec<Vec<f64>>,
     pub labels: Labels,
+    rows: Vec<usize>,
     readout: Readout,
 }
 
 pub(crate) struct Member {
+    /// The training rows that are its context, in the order of its cache.
+    pub rows: Vec<usize>,
     pub pipeline: Pipeline,
-    cache: Cache,
-    readout: Readout,
+    pub cache: Cache,
+    pub(super) readout: Readout,
 }
 
-enum Readout {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Readout {
     /// The code under which the network saw each class.
     Classes(Vec<usize>),
     Buckets(Rebinning),
@@ -52,12 +58,12 @@ impl Prepared {
             let codes = labels.into_iter().map(|class| plan.class_codes[class as usize] as u32).collect();
             (Labels::Classes { codes, count: plan.class_codes.len() }, Readout::Classes(plan.class_codes))
         };
-        Self { pipeline, matrix, labels, readout }
+        Self { pipeline, matrix, labels, rows: plan.rows, readout }
     }
 
-    pub fn fit(self, pretrained: &Pretrained, job: &Job, share: f64) -> Result<Member> {
-        let cache = pretrained.network.fit(&self.matrix, &self.labels, job, share)?;
-        Ok(Member { pipeline: self.pipeline, cache, readout: self.readout })
+    pub fn fit(self, pretrained: &Pretrained, int8: bool, job: &Job, share: f64) -> Result<Member> {
+        let cache = pretrained.network.fit(&self.matrix, &self.labels, int8, job, share)?;
+        Ok(Member { rows: self.rows, pipeline: self.pipeline, cache, readout: self.readout })
     }
 }
 
@@ -89,6 +95,6 @@ impl Member {
 
     pub fn bytes(&self) -> usize {
         let readout = if let Readout::Buckets(rebinning) = &self.readout { rebinning.bytes() } else { 0 };
-        self.cache.bytes() + self.pipeline.bytes() + readout
+        self.cache.bytes() + self.pipeline.bytes() + size_of_val(&*self.rows) + readout
     }
 }

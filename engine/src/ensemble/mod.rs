@@ -3,22 +3,23 @@
 pub(crate) mod bars;
 pub(crate) mod member;
 pub(crate) mod plan;
+pub(crate) mod saved;
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use crate::preprocess::Pipeline;
-use crate::stats::softmax;
+use crate::stats::{softmax, temper};
 use crate::table::Table;
 use crate::weights::Pretrained;
 use crate::{Job, Result};
+use bars::Bars;
 use member::{Member, Prepared};
 use plan::MemberPlan;
 
 pub(crate) struct Ensemble {
     pub pretrained: Arc<Pretrained>,
-    /// None when the target has a single value.
     pub members: Vec<Member>,
 }
 
@@ -33,26 +34,29 @@ impl Ensemble {
         pretrained: Arc<Pretrained>,
         table: &Table,
         mut plans: Vec<MemberPlan>,
+        int8: bool,
         job: &Job,
+        share: f64,
     ) -> Result<Self> {
-        let (share, mut members) = (1.0 / plans.len() as f64, Vec::new());
+        let (share, mut members) = (share / plans.len() as f64, Vec::new());
         while !plans.is_empty() {
-            let fit = |plan| Prepared::new(&pretrained, table, plan).fit(&pretrained, job, share);
+            let fit = |plan| Prepared::new(&pretrained, table, plan).fit(&pretrained, int8, job, share);
             members.extend(plans.par_drain(..wave().min(plans.len())).map(fit).collect::<Result<Vec<_>>>()?);
         }
         Ok(Self { pretrained, members })
     }
 
     /// The peak of [`Self::fit`], with what it keeps.
-    pub fn fit_bytes(pretrained: &Pretrained, plans: &[MemberPlan]) -> usize {
+    pub fn fit_bytes(pretrained: &Pretrained, plans: &[MemberPlan], int8: bool) -> usize {
         let Pretrained { network, recipe, .. } = pretrained;
         let (mut kept, mut working, mut per_thread) = (0, 0, 0);
         for plan in plans {
             let rows = plan.rows.len();
             let (columns, fitted) =
                 Pipeline::estimate(recipe, &recipe.views[plan.view], rows, plan.features.len());
-            kept += network.cache_bytes(rows, columns, plan.class_codes.len())
+            kept += network.cache_bytes(rows, columns, plan.class_codes.len(), int8)
                 + fitted
+                + size_of_val(&*plan.rows)
                 + 2 * size_of_val(&*network.borders);
             working = working.max(network.fit_bytes(rows, columns) + 3 * rows * columns * size_of::<f64>());
             per_thread = per_thread.max(network.thread_bytes(rows, columns));
@@ -67,6 +71,32 @@ impl Ensemble {
         let answers =
             network.block_rows() * outputs * size_of::<f64>() * (wave().min(self.members.len()) + 2);
         network.thread_bytes(0, columns) + answers
+    }
+
+    /// For each of one block of rows: the probability of each class, or the statistics of the
+    /// standardised target at `levels`.
+    pub fn answers(
+        &self,
+        columns: &[&[f64]],
+        levels: &[Option<f64>],
+        temperature: f64,
+        job: &Job,
+    ) -> Result<Vec<Vec<f64>>> {
+        let distributions = self.distributions(columns, job)?.into_iter();
+        Ok(distributions.map(|masses| self.decode(masses, levels, temperature)).collect())
+    }
+
+    /// From one row's distribution to its answers.
+    pub fn decode(&self, mut masses: Vec<f64>, levels: &[Option<f64>], temperature: f64) -> Vec<f64> {
+        let bars = Bars(&self.pretrained.network.borders);
+        if bars.0.is_empty() {
+            temper(&mut masses, temperature);
+            return masses;
+        }
+        if temperature != 1.0 {
+            bars.temper(&mut masses, temperature);
+        }
+        bars.statistics(&masses, levels)
     }
 
     /// The members' average distribution for each of one block of rows.

@@ -8,7 +8,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::preprocess::Shuffler;
 use crate::preprocess::recipe::{Recipe, RowSample, TargetTransform};
-use crate::table::Table;
+use crate::table::{Table, pick};
+use crate::{Job, Result};
 
 /// How far the member count is raised to cover a wide table.
 const MAX_RAISED_MEMBERS: usize = 32;
@@ -34,13 +35,60 @@ impl Shuffler for ChaCha8Rng {
     }
 }
 
-pub(crate) fn default_members(recipe: &Recipe, features: usize) -> usize {
+/// What a fit asks of its members.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    /// 0 for regression.
+    pub classes: usize,
+    pub members: Option<usize>,
+    /// The most rows in a context, and at least `classes`.
+    pub row_limit: usize,
+    pub seed: u64,
+}
+
+/// Plans an ensemble on `rows` of the table, which ascend, with notes on what it leaves out.
+pub(crate) fn members(
+    recipe: &Recipe,
+    table: &Table,
+    rows: &[usize],
+    request: Request,
+    job: &Job,
+) -> Result<(Vec<MemberPlan>, Vec<String>)> {
+    job.check()?;
+    let Request { classes, members, row_limit, seed } = request;
+    let (width, labels) = (table.columns.len(), pick(&table.labels, rows));
+    let members = members.unwrap_or_else(|| default_members(recipe, width));
+    let context_rows = context_rows(recipe, rows.len(), classes, row_limit);
+    let mut plans = deal(recipe, &labels, width, classes, members, context_rows, seed);
+    plans.iter_mut().for_each(|plan| plan.rows = pick(rows, &plan.rows));
+    let notes = sampling_notes(&plans, rows.len(), width);
+    Ok((plans, notes))
+}
+
+fn sampling_notes(plans: &[MemberPlan], rows: usize, width: usize) -> Vec<String> {
+    let (mut notes, taken) = (Vec::new(), plans[0].rows.len());
+    if taken < rows {
+        notes.push(format!(
+            "each member takes its own stratified sample of {taken} rows (see max_context_rows)"
+        ));
+    }
+    if plans.iter().any(|plan| plan.features.len() < width) {
+        let used: std::collections::HashSet<_> = plans.iter().flat_map(|plan| &plan.features).collect();
+        notes.push(match width - used.len() {
+            0 => "the members share out the features".into(),
+            unused => format!("{unused} of {width} features go unused; raise estimators to cover them"),
+        });
+    }
+    notes
+}
+
+fn default_members(recipe: &Recipe, features: usize) -> usize {
     let budget = recipe.views.iter().map(|view| view.feature_budget()).min().unwrap_or(features);
     recipe.members.max(features.div_ceil(budget).min(MAX_RAISED_MEMBERS))
 }
 
 /// The rows that each member takes as its context.
-pub(crate) fn context_rows(recipe: &Recipe, rows: usize, classes: usize, limit: usize) -> usize {
+fn context_rows(recipe: &Recipe, rows: usize, classes: usize, limit: usize) -> usize {
     let sampled = match recipe.row_sample {
         Some(RowSample::Count(count)) => count,
         Some(RowSample::Share(share)) => (share * rows as f64) as usize + 1,
@@ -50,9 +98,10 @@ pub(crate) fn context_rows(recipe: &Recipe, rows: usize, classes: usize, limit: 
 }
 
 /// `classes` is 0 for regression, and at most `context_rows`.
-pub(crate) fn deal(
+fn deal(
     recipe: &Recipe,
-    table: &Table,
+    labels: &[f64],
+    width: usize,
     classes: usize,
     members: usize,
     context_rows: usize,
@@ -65,10 +114,10 @@ pub(crate) fn deal(
     // In equal blocks, with the members left over starting again: AAABBB, then A.
     let blocks = pairs.iter().flat_map(|pair| std::iter::repeat_n(pair, members / pairs.len())).chain(&pairs);
 
-    let strata = strata(&table.labels, classes, context_rows);
+    let strata = strata(labels, classes, context_rows);
     let quotas = quotas(&strata, context_rows);
     let mut row_pools: Vec<_> = strata.into_iter().map(Pool::new).collect();
-    let mut feature_pool = Pool::new(0..table.columns.len());
+    let mut feature_pool = Pool::new(0..width);
     let class_codes = class_codes(recipe.shuffle_classes, classes, members, rng);
     blocks
         .zip(class_codes)
@@ -96,6 +145,7 @@ fn strata(labels: &[f64], classes: usize, context_rows: usize) -> Vec<Range<usiz
     };
     (0..if classes == 0 { bands } else { classes })
         .map(|stratum| start(stratum)..start(stratum + 1))
+        .filter(|stratum| !stratum.is_empty())
         .collect()
 }
 
@@ -152,8 +202,7 @@ impl Pool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::Cpu;
-    use crate::{Precision, Task, Weights};
+    use crate::{Device, Precision, Task, Weights};
 
     fn deal_for(
         class_sizes: &[usize],
@@ -164,8 +213,11 @@ mod tests {
         let labels =
             class_sizes.iter().enumerate().flat_map(|(class, &size)| vec![class as f64; size]).collect();
         let table = Table { columns: vec![Vec::new(); features], categorical: vec![false; features], labels };
-        let pretrained = Weights::builtin().load(Task::Classification, Cpu::fastest(Precision::F32)).unwrap();
-        let plans = deal(&pretrained.recipe, &table, class_sizes.len(), members, context_rows, 0);
+        let pretrained = Weights::builtin()
+            .load(Task::Classification, Device::Cpu.backend(Precision::F32).unwrap())
+            .unwrap();
+        let plans =
+            deal(&pretrained.recipe, &table.labels, features, class_sizes.len(), members, context_rows, 0);
         (table, plans)
     }
 

@@ -125,13 +125,18 @@ impl Block {
         self.backend.key_values(self.heads(&keys), self.heads(&both.narrow(2, width, width)?))
     }
 
+    /// What the tokens `x` look for in `context`.
+    pub fn queries(&self, x: &Tensor, context: &[KeyValues], rotation: Option<&Rotation>) -> Result<Tensor> {
+        let queries = self.position_and_norm(self.query.apply(x, Then::Keep)?, rotation, &self.query_norm)?;
+        match &self.scale {
+            Some(scale) => scale.apply(&*self.backend, self.heads(&queries), context),
+            None => Ok(queries),
+        }
+    }
+
     /// Attention to `context`, then the MLP, each added to `x`.
     pub fn update(&self, x: &Tensor, context: &[KeyValues], rotation: Option<&Rotation>) -> Result<Tensor> {
-        let mut queries =
-            self.position_and_norm(self.query.apply(x, Then::Keep)?, rotation, &self.query_norm)?;
-        if let Some(scale) = &self.scale {
-            queries = scale.apply(&*self.backend, self.heads(&queries), context)?;
-        }
+        let queries = self.queries(x, context, rotation)?;
         let x = self.out.apply(&self.backend.attend(self.heads(&queries), context)?, Then::Add(x))?;
         self.mlp.apply(&x, Then::Add(&x))
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use candle_core::{Device, Result, Tensor};
 use rten_simd::SimdUnaryOp;
 use rten_vecmath::{Cos, Sin};
+use serde::{Deserialize, Serialize};
 
 use super::config::{Config, Version};
 use super::load::Loader;
@@ -16,6 +17,7 @@ use crate::stats::{Moments, STANDARD_LIMIT, TORCH_EPSILON};
 const MISSING_FLAG: f32 = -2.0;
 
 /// What the training rows say about a column.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ColumnScale {
     mean: f64,
     deviation: f64,
@@ -54,8 +56,10 @@ impl ColumnScale {
 }
 
 /// TabPFN-3.5's empirical distribution of a column: every distinct value, or evenly spaced ones.
+#[derive(Clone, Serialize, Deserialize)]
 struct Ranks(Vec<Edge>);
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Edge {
     value: f64,
     below: f64,

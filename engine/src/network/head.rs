@@ -27,11 +27,23 @@ enum Decoder {
 }
 
 /// A class's probability is the attention paid to the training rows of that class.
-struct ClassDecoder {
+pub(super) struct ClassDecoder {
     query: Box<dyn Linear>,
     key: Box<dyn Linear>,
     scale: Option<QueryScale>,
     head_size: usize,
+}
+
+impl ClassDecoder {
+    pub fn queries(&self, backend: &dyn Backend, x: &Tensor, training_rows: &[KeyValues]) -> Result<Tensor> {
+        let queries = self.query.apply(x, Then::Keep)?;
+        match &self.scale {
+            Some(scale) => {
+                scale.apply(backend, Heads { tokens: &queries, size: self.head_size }, training_rows)
+            }
+            None => Ok(queries),
+        }
+    }
 }
 
 impl Head {
@@ -68,9 +80,9 @@ impl Head {
         Ok(Self { backend: from.backend.clone(), output_norm, adapter: adapter.transpose()?, decoder })
     }
 
-    /// Whether the training rows' final embeddings are needed at all.
-    pub fn reads_training_rows(&self) -> bool {
-        matches!(self.decoder, Decoder::Classes(_))
+    /// Only a classifier has one, and with it a use for the training rows' final embeddings.
+    pub fn class_decoder(&self) -> Option<&ClassDecoder> {
+        if let Decoder::Classes(decoder) = &self.decoder { Some(decoder) } else { None }
     }
 
     /// The class decoder's view of some training rows: their keys, and their classes as values.
@@ -91,10 +103,7 @@ impl Head {
         match &self.decoder {
             Decoder::Classes(decoder) => {
                 let size = decoder.head_size;
-                let mut queries = decoder.query.apply(&x, Then::Keep)?;
-                if let Some(scale) = &decoder.scale {
-                    queries = scale.apply(&*self.backend, Heads { tokens: &queries, size }, training_rows)?;
-                }
+                let queries = decoder.queries(&*self.backend, &x, training_rows)?;
                 let (_, rows, width) = queries.dims3()?;
                 let shares = self.backend.attend(Heads { tokens: &queries, size }, training_rows)?;
                 (shares.reshape((rows, width / size, ()))?.mean(1)?.maximum(1e-5)? + 3e-5)?.log()
@@ -106,8 +115,13 @@ impl Head {
         }
     }
 
-    fn embedding(&self, x: &Tensor) -> Result<Tensor> {
-        let x = self.backend.rms_norm(x, &self.output_norm)?;
+    pub fn normed(&self, x: &Tensor) -> Result<Tensor> {
+        self.backend.rms_norm(x, &self.output_norm)
+    }
+
+    /// What the decoder reads.
+    pub fn embedding(&self, x: &Tensor) -> Result<Tensor> {
+        let x = self.normed(x)?;
         match &self.adapter {
             Some(mlp) => mlp.apply(&x, Then::Add(&x)),
             None => Ok(x),

@@ -9,11 +9,21 @@ use super::load::Loader;
 use crate::Task;
 use crate::checkpoint::Loaded;
 use crate::ops::{Linear, Then};
+use crate::table::pick;
 
 /// The labels of the training rows, as the network sees them.
 pub(crate) enum Labels {
     Classes { codes: Vec<u32>, count: usize },
     Numbers(Vec<f32>),
+}
+
+impl Labels {
+    pub fn pick(&self, rows: &[usize]) -> Self {
+        match self {
+            Self::Classes { codes, count } => Self::Classes { codes: pick(codes, rows), count: *count },
+            Self::Numbers(numbers) => Self::Numbers(pick(numbers, rows)),
+        }
+    }
 }
 
 pub(super) struct LabelEmbedder {

@@ -1,31 +1,25 @@
 //! How much memory the network needs, known before it runs.
 
+use super::Network;
 use super::config::Version;
-use super::{Cache, Network};
-use crate::ops::KeyValues;
 
 const F32: usize = size_of::<f32>();
 
-impl Cache {
-    pub fn bytes(&self) -> usize {
-        let attended = self.column_summaries.iter().chain(self.context.iter().flatten()).chain(&self.decoder);
-        attended.map(KeyValues::bytes).chain(self.scales.iter().map(|scale| scale.bytes())).sum()
-    }
-}
-
 impl Network {
-    /// The size of one [`Cache`]. `classes` is 0 for regression.
-    pub fn cache_bytes(&self, rows: usize, columns: usize, classes: usize) -> usize {
+    /// The size of one cache. `classes` is 0 for regression.
+    pub fn cache_bytes(&self, rows: usize, columns: usize, classes: usize, int8: bool) -> usize {
         let config = &self.config;
         let head_size = config.row_width() / config.icl_num_heads;
         let decoder =
             if classes > 0 { config.decoder_num_heads * config.decoder_head_dim + classes } else { 0 };
-        let per_row = config.nlayers * 2 * config.cached_kv_heads() * head_size + decoder;
+        let number = self.backend.cache_number_bytes();
+        // An int8 key has a unit of its own, and values share theirs with a block of rows.
+        let head = if int8 { 2 * (head_size + F32) } else { 2 * head_size * number };
+        let per_row = config.nlayers * config.cached_kv_heads() * head + decoder * number;
         let per_column =
             config.dist_embed_num_blocks * 2 * config.dist_embed_num_inducing_points * config.embed_dim;
         let ranks = if config.version == Version::V3_5 { rows.min(config.cell_ecdf_num_buckets) } else { 0 };
-        (rows * per_row + columns * per_column) * self.backend.cache_number_bytes()
-            + columns * (ranks + 2) * 3 * size_of::<f64>()
+        rows * per_row + columns * per_column * number + columns * (ranks + 2) * 3 * size_of::<f64>()
     }
 
     /// What one fit holds at its peak, beside its cache and the threads' blocks.

@@ -4,10 +4,12 @@
 //! what test rows will attend to, and [`Network::predict`] runs any rows against that [`Cache`].
 
 mod block;
+mod cache;
 mod cells;
 mod columns;
 mod config;
 mod head;
+mod inspect;
 mod labels;
 mod load;
 mod memory;
@@ -20,9 +22,11 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use crate::checkpoint::{Checkpoint, Loaded};
-use crate::ops::{Backend, KeyValues, Rotation};
+use crate::ops::{Backend, KeyValues};
 use crate::{Job, Result, Task};
 use block::{Block, BlockSpec};
+use cache::Context;
+pub(crate) use cache::{Cache, SavedCache};
 use cells::{CellEmbedder, Cells, ColumnScale};
 use columns::ColumnLayer;
 pub(crate) use config::Config;
@@ -39,7 +43,7 @@ pub(crate) struct Network {
     pub borders: Vec<f64>,
     /// Up to this size, training cells are kept from stage 1 for stage 2 and not computed twice.
     pub kept_cell_bytes: usize,
-    backend: Arc<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     cell_embedder: CellEmbedder,
     cell_labels: LabelEmbedder,
     column_layers: Vec<ColumnLayer>,
@@ -47,17 +51,6 @@ pub(crate) struct Network {
     row_labels: LabelEmbedder,
     context_blocks: Vec<Block>,
     head: Head,
-}
-
-/// All that a prediction needs of the training rows.
-pub(crate) struct Cache {
-    scales: Vec<ColumnScale>,
-    rotation: Option<Rotation>,
-    /// For each column layer, with a group for each column.
-    column_summaries: Vec<KeyValues>,
-    /// For each in-context block, with a part for each block of rows.
-    context: Vec<Vec<KeyValues>>,
-    decoder: Vec<KeyValues>,
 }
 
 /// The cells of one block of rows after stage 1, as groups of `[columns, rows, width]`.
@@ -72,18 +65,31 @@ pub(crate) fn split(len: usize, size: usize) -> Vec<Range<usize>> {
 impl Network {
     /// Logits of `[rows, classes or buckets]` for one block of rows, given column by column.
     pub fn predict(&self, cache: &Cache, columns: &[Vec<f64>], job: &Job) -> Result<Tensor> {
-        let cells = Cells::read(columns, &cache.scales);
-        let tokens = self.read_columns(&cells, 0..cells.rows(), None, &cache.column_summaries, job)?;
-        let mut x = self.row_encoder.encode(&tokens, cache.rotation.as_ref(), || job.check())?;
-        for (block, training_rows) in self.context_blocks.iter().zip(&cache.context) {
-            job.check()?;
-            x = block.update(&x, training_rows, None)?;
-        }
+        let x = self.in_context(cache, columns, self.context_blocks.len(), job)?;
         Ok(self.head.logits(&x, &cache.decoder)?)
     }
 
+    /// Test rows after the first `blocks` in-context blocks.
+    fn in_context(&self, cache: &Cache, columns: &[Vec<f64>], blocks: usize, job: &Job) -> Result<Tensor> {
+        let cells = Cells::read(columns, &cache.scales);
+        let tokens = self.read_columns(&cells, 0..cells.rows(), None, &cache.column_summaries, job)?;
+        let mut x = self.row_encoder.encode(&tokens, cache.rotation.as_ref(), || job.check())?;
+        for (block, training_rows) in self.context_blocks.iter().zip(&cache.context).take(blocks) {
+            job.check()?;
+            x = block.update(&x, &training_rows.ready(&*self.backend)?, None)?;
+        }
+        Ok(x)
+    }
+
     /// Runs the training rows, given column by column, and advances `job` by `share` on the way.
-    pub fn fit(&self, columns: &[Vec<f64>], labels: &Labels, job: &Job, share: f64) -> Result<Cache> {
+    pub fn fit(
+        &self,
+        columns: &[Vec<f64>],
+        labels: &Labels,
+        int8: bool,
+        job: &Job,
+        share: f64,
+    ) -> Result<Cache> {
         let scales: Vec<_> = columns.iter().map(|column| ColumnScale::fit(column, &self.config)).collect();
         let cells = Cells::read(columns, &scales);
         let blocks = split(cells.rows(), self.block_rows());
@@ -108,8 +114,8 @@ impl Network {
         for block in &self.context_blocks {
             let rows: Vec<_> = x.par_iter().map(|x| Ok(block.key_values(x, None)?)).collect::<Result<_>>()?;
             let cached = rows.iter().map(|part| part.first_heads(self.config.cached_kv_heads()));
-            context.push(cached.collect::<Result<_, _>>()?);
-            let needed = context.len() < self.context_blocks.len() || self.head.reads_training_rows();
+            context.push(Context::new(&*self.backend, cached.collect::<Result<_, _>>()?, int8)?);
+            let needed = context.len() < self.context_blocks.len() || self.head.class_decoder().is_some();
             x.par_iter_mut().try_for_each(|x| {
                 if needed {
                     *x = block.update(x, &rows, None)?;

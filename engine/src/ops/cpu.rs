@@ -1,10 +1,10 @@
 //! The CPU back end: hands tensors' memory to the kernels. Each call runs on one thread; the network
 //! spreads blocks of tokens over the cores.
 
-use candle_core::{Device, Result, Storage, Tensor, bail};
-use tabpfn_kernels::{Format, Kernels, Layer, Part, Rows, Sizes};
+use candle_core::{DType, Device, Result, Storage, Tensor, bail};
+use tabpfn_kernels::{Format, Kernels, Layer, Packing, Part, Rows, Sizes};
 
-use super::{Backend, Heads, KeyValues, Linear, LinearWeights, Precision, Rotation, Then};
+use super::{Backend, Heads, KeyValues, Linear, LinearWeights, Portable, Precision, Rotation, Scaled, Then};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cpu(Kernels);
@@ -21,12 +21,33 @@ impl Cpu {
             .filter(move |cpu| precision == Precision::Auto || cpu.precision() == precision)
     }
 
-    pub fn precision(self) -> Precision {
+    /// The type that holds this format's numbers exactly.
+    fn dtype(self) -> DType {
         match self.0.format() {
-            Format::F32 => Precision::F32,
-            Format::Bf16 => Precision::Bf16,
-            Format::I16 => Precision::I16,
+            Format::F32 => DType::F32,
+            Format::Bf16 => DType::BF16,
+            Format::I16 => DType::I16,
         }
+    }
+
+    fn unpack(self, words: &Tensor, of_keys: bool, count: usize, size: usize) -> Result<Scaled> {
+        let (groups, heads, ..) = words.dims4()?;
+        let packing = Packing { format: self.0.format(), of_keys, count, size };
+        let (numbers, units) = packing.unpack(&words.flatten_all()?.to_vec1()?);
+        let numbers = Tensor::from_vec(numbers, (groups, heads, count, size), &Device::Cpu)?;
+        let shape = if of_keys { (groups, heads, count, 1) } else { (groups, heads, 1, size) };
+        let units = (!units.is_empty()).then(|| Tensor::from_vec(units, shape, &Device::Cpu));
+        Ok(Scaled { numbers: numbers.to_dtype(self.dtype())?, units: units.transpose()? })
+    }
+
+    fn pack(self, scaled: &Scaled, of_keys: bool) -> Result<Tensor> {
+        let (groups, heads, count, size) = scaled.numbers.dims4()?;
+        let packing = Packing { format: self.0.format(), of_keys, count, size };
+        let flat = |tensor: &Tensor| tensor.to_dtype(DType::F32)?.flatten_all()?.to_vec1();
+        let units = scaled.units.as_ref().map(flat).transpose()?.unwrap_or_default();
+        let (rows, columns) = packing.shape();
+        let words = packing.pack(&flat(&scaled.numbers)?, &units);
+        Tensor::from_vec(words, (groups, heads, rows, columns), &Device::Cpu)
     }
 }
 
@@ -93,6 +114,14 @@ impl Linear for PackedLinear {
 }
 
 impl Backend for Cpu {
+    fn precision(&self) -> Precision {
+        match self.0.format() {
+            Format::F32 => Precision::F32,
+            Format::Bf16 => Precision::Bf16,
+            Format::I16 => Precision::I16,
+        }
+    }
+
     fn block_tokens(&self) -> usize {
         // A multiple of every tile's rows and lanes, whose activations stay near L2.
         192
@@ -138,6 +167,26 @@ impl Backend for Cpu {
         Ok(KeyValues {
             keys: Tensor::from_vec(key_words, key_shape, &Device::Cpu)?,
             values: Tensor::from_vec(value_words, value_shape, &Device::Cpu)?,
+            key_size: keys.size,
+        })
+    }
+
+    fn export(&self, part: &KeyValues) -> Result<Portable> {
+        Ok(Portable {
+            keys: self.unpack(&part.keys, true, part.len(), part.key_size)?,
+            values: self.unpack(&part.values, false, part.len(), part.values.dim(3)?)?,
+        })
+    }
+
+    fn import(&self, part: &Portable) -> Result<KeyValues> {
+        if part.keys.numbers.dtype() != self.dtype() {
+            return super::convert(self, part);
+        }
+        let key_size = part.keys.numbers.dim(3)?;
+        Ok(KeyValues {
+            keys: self.pack(&part.keys, true)?,
+            values: self.pack(&part.values, false)?,
+            key_size,
         })
     }
 

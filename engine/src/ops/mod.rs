@@ -5,19 +5,24 @@
 //! a result that does not depend on the tokens passed along with it.
 
 mod cpu;
+mod device;
 #[cfg(test)]
 mod plain;
+mod portable;
 #[cfg(test)]
 mod tests;
 
 use candle_core::{Result, Tensor};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use cpu::Cpu;
+pub use device::Device;
 #[cfg(test)]
 pub(crate) use plain::Plain;
+pub(crate) use portable::{Portable, Scaled};
 
 /// The number format of matrix products. All other arithmetic is f32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Precision {
     /// The processor's fastest: bf16 with AVX-512 bf16, i16 with AVX2 but no AVX-512, else f32.
     #[default]
@@ -30,7 +35,11 @@ pub enum Precision {
     I16,
 }
 
-pub(crate) trait Backend: Send + Sync {
+/// Displays as its device, instruction set and precision.
+pub(crate) trait Backend: std::fmt::Display + Send + Sync {
+    /// Never [`Precision::Auto`].
+    fn precision(&self) -> Precision;
+
     /// How many tokens to pass to an operation at once.
     fn block_tokens(&self) -> usize;
 
@@ -54,6 +63,24 @@ pub(crate) trait Backend: Send + Sync {
     /// Softmax attention over the keys of all `parts`. Neighbouring query heads share a key head
     /// when there are fewer of those.
     fn attend(&self, queries: Heads, parts: &[KeyValues]) -> Result<Tensor>;
+
+    /// Loses nothing, so that [`Self::import`] gives back the same bits.
+    fn export(&self, part: &KeyValues) -> Result<Portable>;
+
+    /// Takes what any back end exported.
+    fn import(&self, part: &Portable) -> Result<KeyValues> {
+        convert(self, part)
+    }
+}
+
+/// Imports by way of f32.
+fn convert(backend: &(impl Backend + ?Sized), part: &Portable) -> Result<KeyValues> {
+    let keys = Heads { tokens: &part.keys.to_tokens()?, size: part.keys.numbers.dim(3)? };
+    backend.key_values(keys, Heads { tokens: &part.values.to_tokens()?, size: part.values.numbers.dim(3)? })
+}
+
+fn tensor_bytes(tensor: &Tensor) -> usize {
+    tensor.elem_count() * tensor.dtype().size_in_bytes()
 }
 
 pub(crate) struct LinearWeights {
@@ -96,6 +123,7 @@ pub(crate) struct Rotation {
 pub(crate) struct KeyValues {
     keys: Tensor,
     values: Tensor,
+    key_size: usize,
 }
 
 impl KeyValues {
@@ -105,7 +133,7 @@ impl KeyValues {
     }
 
     pub fn bytes(&self) -> usize {
-        [&self.keys, &self.values].iter().map(|t| t.elem_count() * t.dtype().size_in_bytes()).sum()
+        tensor_bytes(&self.keys) + tensor_bytes(&self.values)
     }
 
     pub fn groups(&self, range: std::ops::Range<usize>) -> Result<Self> {
@@ -119,10 +147,14 @@ impl KeyValues {
 
     pub fn join_groups(parts: &[&Self]) -> Result<Self> {
         let (keys, values): (Vec<_>, Vec<_>) = parts.iter().map(|part| (&part.keys, &part.values)).unzip();
-        Ok(Self { keys: Tensor::cat(&keys, 0)?, values: Tensor::cat(&values, 0)? })
+        Ok(Self {
+            keys: Tensor::cat(&keys, 0)?,
+            values: Tensor::cat(&values, 0)?,
+            key_size: parts[0].key_size,
+        })
     }
 
     fn map(&self, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        Ok(Self { keys: change(&self.keys)?, values: change(&self.values)? })
+        Ok(Self { keys: change(&self.keys)?, values: change(&self.values)?, key_size: self.key_size })
     }
 }

@@ -3,7 +3,7 @@
 use candle_core::{D, Result, Tensor};
 use tabpfn_kernels::NORM_EPSILON;
 
-use super::{Backend, Heads, KeyValues, Linear, LinearWeights, Rotation, Then};
+use super::{Backend, Heads, KeyValues, Linear, LinearWeights, Portable, Precision, Rotation, Scaled, Then};
 
 pub(crate) struct Plain {
     pub block_tokens: usize,
@@ -36,7 +36,17 @@ impl Linear for LinearWeights {
     }
 }
 
+impl std::fmt::Display for Plain {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("plain f32")
+    }
+}
+
 impl Backend for Plain {
+    fn precision(&self) -> Precision {
+        Precision::F32
+    }
+
     fn block_tokens(&self) -> usize {
         self.block_tokens
     }
@@ -65,7 +75,12 @@ impl Backend for Plain {
     }
 
     fn key_values(&self, keys: Heads, values: Heads) -> Result<KeyValues> {
-        Ok(KeyValues { keys: by_head(keys)?, values: by_head(values)? })
+        Ok(KeyValues { keys: by_head(keys)?, values: by_head(values)?, key_size: keys.size })
+    }
+
+    fn export(&self, part: &KeyValues) -> Result<Portable> {
+        let plain = |numbers: &Tensor| Scaled { numbers: numbers.clone(), units: None };
+        Ok(Portable { keys: plain(&part.keys), values: plain(&part.values) })
     }
 
     fn attend(&self, queries: Heads, parts: &[KeyValues]) -> Result<Tensor> {

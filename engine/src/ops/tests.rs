@@ -167,3 +167,23 @@ fn a_token_gets_the_same_bits_alone_as_in_a_batch() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn exported_keys_and_values_keep_their_bits_and_suit_any_back_end() -> Result<()> {
+    let plain = Plain { block_tokens: 192 };
+    let flat = |tensor: Tensor| tensor.flatten_all()?.to_vec1::<f32>();
+    for (seed, cpu) in (0..12).flat_map(|seed| Cpu::all(Precision::Auto).map(move |cpu| (seed, cpu))) {
+        let draw = &mut Draw(ChaCha8Rng::seed_from_u64(seed));
+        let (groups, count, heads, size) = (draw.size(3), draw.size(40), draw.size(2), draw.size(20));
+        let [keys, values, queries] = [(); 3].map(|_| draw.tokens(groups, count, heads * size).unwrap());
+        let [keys, values, queries] = [&keys, &values, &queries].map(|tokens| Heads { tokens, size });
+        let part = cpu.key_values(keys, values)?;
+        let (portable, expected) = (cpu.export(&part)?, flat(cpu.attend(queries, &[part])?)?);
+        assert_eq!(flat(cpu.attend(queries, &[cpu.import(&portable)?])?)?, expected, "{cpu}, seed {seed}");
+        for portable in [portable.to_int8()?, portable] {
+            let elsewhere = flat(plain.attend(queries, &[plain.import(&portable)?])?)?;
+            assert!(elsewhere.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 5e-2), "{cpu}, seed {seed}");
+        }
+    }
+    Ok(())
+}

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
     salt: u64,
 }

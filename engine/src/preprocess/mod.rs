@@ -6,6 +6,8 @@ mod scaler;
 mod svd;
 pub(crate) mod target;
 
+use serde::{Deserialize, Serialize};
+
 use crate::stats::{level_of, levels, varies};
 use fingerprint::Fingerprint;
 use recipe::{Categories, Recipe, Scaling, View};
@@ -25,6 +27,7 @@ pub(crate) trait Shuffler {
     fn permutation(&mut self, len: usize) -> Vec<usize>;
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Pipeline {
     steps: Vec<(usize, Step)>,
     projection: Option<Projection>,
@@ -33,6 +36,7 @@ pub(crate) struct Pipeline {
     outputs: Vec<(usize, Option<OutlierClip>)>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 enum Step {
     /// Category codes as they are, which are never clipped.
     Codes,
@@ -158,6 +162,11 @@ impl Pipeline {
             values
         };
         self.outputs.iter().map(output).collect()
+    }
+
+    /// The model's encoded columns that it reads.
+    pub fn sources(&self) -> impl Iterator<Item = usize> {
+        self.steps.iter().map(|(source, _)| *source)
     }
 
     pub fn columns(&self) -> usize {

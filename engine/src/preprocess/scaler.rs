@@ -1,10 +1,13 @@
 //! Transforms of one numeric column, fitted on training rows. Missing values stay missing.
 
+use serde::{Deserialize, Serialize};
+
 use super::recipe::Scaling;
 use crate::stats::{Moments, quantile, sorted};
 
 const MAX_QUANTILES: usize = 20_000;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Scaler {
     Identity,
     /// Robust standardisation, then a soft limit.
@@ -86,6 +89,7 @@ fn rank(quantiles: &[f64], x: f64, extrapolate: bool) -> f64 {
 }
 
 /// Draws far values in, so that past the bounds they grow only logarithmically.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct OutlierClip {
     low: f64,
     high: f64,

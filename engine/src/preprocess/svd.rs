@@ -1,10 +1,12 @@
 //! Extra columns: each row's projections on the table's leading singular vectors.
 
 use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
 
 use super::recipe::Svd;
 use crate::stats::{Moments, STANDARD_LIMIT, TORCH_EPSILON};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Projection {
     /// Each column's mean and standard deviation.
     scales: Vec<(f64, f64)>,

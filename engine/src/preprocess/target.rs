@@ -2,12 +2,13 @@
 
 use argmin::core::{CostFunction, Executor, State};
 use argmin::solver::brent::BrentOpt;
+use serde::{Deserialize, Serialize};
 
 use super::recipe::TargetTransform;
 use crate::stats::Moments;
 
 /// To mean 0 and standard deviation 1.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Standardizer {
     mean: f64,
     deviation: f64,
@@ -48,6 +49,13 @@ impl TargetScale {
         let powered: Vec<_> = z.iter().map(|&x| yeo_johnson(x, exponent)).collect();
         let output = Standardizer::fit(&powered);
         (Self { input, power: Some((exponent, output)) }, output.apply(&powered))
+    }
+
+    /// The forward transform, for rows that it was not fitted on.
+    pub fn apply(&self, values: &[f64]) -> Vec<f64> {
+        let z = self.input.apply(values);
+        let Some((exponent, output)) = self.power else { return z };
+        output.apply(&z.iter().map(|&x| yeo_johnson(x, exponent)).collect::<Vec<_>>())
     }
 
     /// NaN or infinite where the power transform has no inverse.

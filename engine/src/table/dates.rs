@@ -3,6 +3,7 @@
 use arrow::array::StringViewArray;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike, Utc};
+use serde::{Deserialize, Serialize};
 
 use super::spelling::is_missing_marker;
 use super::values::DAY_SECONDS;
@@ -29,7 +30,7 @@ const FIRST_YEAR: i32 = 1940;
 const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
 /// How to read `01/02/2024`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Order {
     DayFirst,
     MonthFirst,
@@ -103,7 +104,7 @@ fn parse_as(text: &str, formats: &[&str]) -> Option<DateTime<Utc>> {
 }
 
 /// The numbers taken from an instant, in UTC.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Part {
     Elapsed,
     DayOfYear,

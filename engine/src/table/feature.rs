@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use arrow::datatypes::Field;
+use serde::{Deserialize, Serialize};
 
 use super::dates::{self, Order, Part, Unreadable};
 use super::spelling::{is_missing_marker, number_or_answer};
@@ -14,6 +15,7 @@ use crate::{Error, Result, listed};
 const UNSEEN: f64 = -1.0;
 
 /// A column that the model uses.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Feature {
     pub name: String,
     pub(super) storage: Storage,
@@ -22,6 +24,7 @@ pub(crate) struct Feature {
     pub(super) strays: BTreeSet<String>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Reading {
     /// Infinities take the ends of the training range.
     Number {
@@ -118,6 +121,11 @@ impl Feature {
                     .collect());
             }
         }])
+    }
+
+    /// The number of columns that [`Self::encode`] returns.
+    pub fn width(&self) -> usize {
+        if let Reading::Instant { parts, .. } = &self.reading { parts.len() } else { 1 }
     }
 
     pub fn is_categorical(&self) -> bool {

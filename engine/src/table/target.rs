@@ -22,7 +22,7 @@ pub(crate) struct Target {
     pub values: Vec<f64>,
     pub classes: Option<Classes>,
     /// Why the task is what it is, when the type alone does not say.
-    pub note: Option<String>,
+    note: Option<String>,
 }
 
 pub(crate) struct Classes {
@@ -102,6 +102,18 @@ impl Target {
         }
     }
 
+    /// What a fit's summary says of the target.
+    pub fn notes(&self) -> Vec<String> {
+        let positive = self.classes.as_ref().and_then(|classes| Some(&classes.names[classes.positive?]));
+        let unlabelled = self.labelled.len() - self.values.len();
+        let notes = [
+            self.note.clone(),
+            positive.map(|label| format!("the positive label is '{label}'")),
+            (unlabelled > 0).then(|| format!("rows left out for having no label: {unlabelled}")),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+
     pub fn task(&self) -> Task {
         if self.classes.is_some() { Task::Classification } else { Task::Regression }
     }
@@ -177,7 +189,7 @@ impl Classes {
 }
 
 /// The label that is spelled the same, else the only one of equal value or in another letter case.
-fn find_label(names: &[String], wanted: &str) -> Option<usize> {
+pub(crate) fn find_label(names: &[String], wanted: &str) -> Option<usize> {
     let number = |text: &str| number_or_answer(text).unwrap_or(f64::NAN);
     let alike = |name: &str| name.to_lowercase() == wanted.to_lowercase() || number(name) == number(wanted);
     let mut similar = (0..names.len()).filter(|&at| alike(&names[at]));

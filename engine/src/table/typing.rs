@@ -29,7 +29,7 @@ pub(super) enum Declared {
 }
 
 /// The error says why the column is left out.
-type Verdict<T> = Result<T, &'static str>;
+pub(super) type Verdict<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Column<'a> {

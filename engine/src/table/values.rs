@@ -7,6 +7,7 @@ use arrow::compute::{cast, concat, nullif};
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
+use serde::{Deserialize, Serialize};
 
 use super::spelling::parse_number;
 use crate::Result;
@@ -15,7 +16,7 @@ pub(crate) const DAY_SECONDS: i64 = 86_400;
 const NANOS: i64 = 1_000_000_000;
 
 /// The families of Arrow types that can be features.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Storage {
     Null,
     Boolean,

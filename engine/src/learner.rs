@@ -1,0 +1,99 @@
+//! Makes a predictor from any of a table's rows: all of them for a model, some for a fold.
+
+use std::sync::Arc;
+
+use crate::ensemble::Ensemble;
+use crate::ensemble::plan::{self, MemberPlan, Request};
+use crate::predictor::{Calibration, Core, Predictor};
+use crate::stats::{class_counts, varies};
+use crate::table::{Table, pick};
+use crate::validation::folds::Split;
+use crate::validation::tuning;
+use crate::weights::Pretrained;
+use crate::{Job, Metric, Result};
+
+/// Rows in time order are sampled from the newest, this many contexts' worth, as in TabPFN-REL.
+const NEWEST_CONTEXTS: usize = 4;
+
+pub(crate) struct Learner {
+    pub pretrained: Arc<Pretrained>,
+    /// A regression table's labels are standardised.
+    pub table: Table,
+    pub split: Split,
+    pub request: Request,
+    pub positive: Option<usize>,
+    pub int8: bool,
+    pub balance: bool,
+    pub tune: Option<Metric>,
+}
+
+pub(crate) struct Plan {
+    /// The rows that the members were dealt from, in ascending order.
+    pub rows: Vec<usize>,
+    /// None when those rows all have one label.
+    pub members: Vec<MemberPlan>,
+    pub notes: Vec<String>,
+}
+
+impl Learner {
+    pub fn all_rows(&self) -> Vec<usize> {
+        (0..self.table.labels.len()).collect()
+    }
+
+    /// `rows` ascend.
+    pub fn plan(&self, mut rows: Vec<usize>, job: &Job) -> Result<Plan> {
+        let mut notes = Vec::from_iter(self.keep_newest(&mut rows));
+        if !varies(&pick(&self.table.labels, &rows)) {
+            notes.push("the target has one value, which is always predicted".into());
+            return Ok(Plan { rows, members: Vec::new(), notes });
+        }
+        let (members, more) = plan::members(&self.pretrained.recipe, &self.table, &rows, self.request, job)?;
+        notes.extend(more);
+        Ok(Plan { rows, members, notes })
+    }
+
+    /// Rows of one time stay or go together, and a class with no recent row keeps its old ones.
+    fn keep_newest(&self, rows: &mut Vec<usize>) -> Option<String> {
+        let Split::Forward { times, .. } = &self.split else { return None };
+        let (before, labels) = (rows.len(), &self.table.labels);
+        let older = before.checked_sub(self.request.row_limit.saturating_mul(NEWEST_CONTEXTS))?;
+        let since = *pick(times, rows).select_nth_unstable_by(older, f64::total_cmp).1;
+        let recent = rows.iter().filter(|&&row| times[row] >= since).map(|&row| labels[row]);
+        let counts = class_counts(recent, self.request.classes);
+        rows.retain(|&row| times[row] >= since || counts.get(labels[row] as usize) == Some(&0));
+        (rows.len() < before).then(|| format!("the context comes from the newest {} rows", rows.len()))
+    }
+
+    /// Advances `job` by `share` on the way, and returns notes on the tuning.
+    pub fn learn(&self, plan: Plan, job: &Job, share: f64) -> Result<(Predictor, Option<String>)> {
+        let mut calibration = Calibration::default();
+        if self.balance {
+            let labels = plan.rows.iter().map(|&row| self.table.labels[row]);
+            let counts = class_counts(labels, self.request.classes).into_iter();
+            calibration.class_weights = counts.map(|n| if n > 0 { 1.0 / n as f64 } else { 0.0 }).collect();
+        }
+        let metric = self.tune.filter(|_| !plan.members.is_empty());
+        let tuning_share = if metric.is_some() { share * tuning::SHARE_OF_WORK } else { 0.0 };
+        let tune = |metric| tuning::tune(self, &plan.rows, metric, &mut calibration, job, tuning_share);
+        let note = metric.map(tune).transpose()?;
+        Ok((Predictor { core: self.core(plan, job, share - tuning_share)?, calibration }, note))
+    }
+
+    /// A predictor's core, with no calibration.
+    pub fn core(&self, plan: Plan, job: &Job, share: f64) -> Result<Core> {
+        if plan.members.is_empty() {
+            job.advance(share)?;
+            return Ok(Core::Constant {
+                label: self.table.labels[plan.rows[0]],
+                classes: self.request.classes,
+            });
+        }
+        Ensemble::fit(self.pretrained.clone(), &self.table, plan.members, self.int8, job, share)
+            .map(Core::Ensemble)
+    }
+
+    /// The encoded columns of some rows.
+    pub fn columns(&self, rows: &[usize]) -> Vec<Vec<f64>> {
+        self.table.columns.iter().map(|column| pick(column, rows)).collect()
+    }
+}

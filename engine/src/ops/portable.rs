@@ -1,0 +1,58 @@
+//! Keys and values in a form that no back end owns: what a saved model holds, and an int8 cache.
+
+use candle_core::{DType, Result, Tensor};
+
+/// candle has no signed byte, so an int8 is stored plus this.
+const INT8_OFFSET: f64 = 128.0;
+
+#[derive(Clone)]
+pub(crate) struct Portable {
+    pub keys: Scaled,
+    pub values: Scaled,
+}
+
+/// Numbers of `[groups, heads, keys, size]` in f32, bf16, i16 or int8.
+#[derive(Clone)]
+pub(crate) struct Scaled {
+    pub numbers: Tensor,
+    /// What integers are multiplied by: one for each key, or for each channel of the values.
+    pub units: Option<Tensor>,
+}
+
+impl Portable {
+    pub fn to_int8(&self) -> Result<Self> {
+        Ok(Self { keys: self.keys.to_int8(3)?, values: self.values.to_int8(2)? })
+    }
+
+    pub fn is_int8(&self) -> bool {
+        self.keys.numbers.dtype() == DType::U8
+    }
+
+    pub fn bytes(&self) -> usize {
+        let sides = [&self.keys, &self.values].into_iter();
+        sides.flat_map(|side| side.units.iter().chain([&side.numbers])).map(super::tensor_bytes).sum()
+    }
+}
+
+impl Scaled {
+    pub fn to_f32(&self) -> Result<Tensor> {
+        let mut numbers = self.numbers.to_dtype(DType::F32)?;
+        if self.numbers.dtype() == DType::U8 {
+            numbers = (numbers - INT8_OFFSET)?;
+        }
+        self.units.as_ref().map_or(Ok(numbers.clone()), |units| numbers.broadcast_mul(units))
+    }
+
+    /// As `[groups, keys, heads * size]`.
+    pub fn to_tokens(&self) -> Result<Tensor> {
+        self.to_f32()?.transpose(1, 2)?.contiguous()?.flatten_from(2)
+    }
+
+    /// The numbers along `axis` share a unit.
+    fn to_int8(&self, axis: usize) -> Result<Self> {
+        let numbers = self.to_f32()?;
+        let units = (numbers.abs()?.max_keepdim(axis)?.maximum(1e-30)? / (INT8_OFFSET - 1.0))?;
+        let numbers = (numbers.broadcast_div(&units)?.round()? + INT8_OFFSET)?.to_dtype(DType::U8)?;
+        Ok(Self { numbers, units: Some(units) })
+    }
+}
