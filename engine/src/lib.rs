@@ -43,7 +43,7 @@ pub use options::{FitOptions, MAX_ESTIMATORS, MAX_FEATURES, Selection, Task};
 pub use output::{Point, PredictOptions};
 pub use saved::{SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
 pub use table::spelling::is_missing_marker;
-pub use table::{ColumnIndex, ColumnReport, read_dates};
+pub use table::{ColumnIndex, ColumnReport, latest_date, read_dates};
 pub use training::{Attachment, copy_rows};
 pub use validation::folds::MAX_FOLDS;
 pub use validation::metrics::Metric;

@@ -52,6 +52,13 @@ pub(super) fn is_date(text: &str) -> bool {
     [Order::DayFirst, Order::MonthFirst].iter().any(|&order| parse(text.trim(), order).is_ok())
 }
 
+/// The later of a text's readings as a date, in seconds since 1970.
+pub fn latest_date(text: &str) -> Option<f64> {
+    let readings =
+        [Order::DayFirst, Order::MonthFirst].into_iter().filter_map(|o| parse(text.trim(), o).ok());
+    readings.filter(|seconds| !seconds.is_nan()).reduce(f64::max)
+}
+
 /// Reads a training column of dates in the one order that fits them all.
 pub(super) fn detect(texts: &StringViewArray) -> Result<(Order, Vec<f64>), Unreadable> {
     let orders = [Order::DayFirst, Order::MonthFirst].map(|order| Ok((order, parse_all(texts, order)?)));

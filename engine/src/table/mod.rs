@@ -18,6 +18,7 @@ use arrow::datatypes::{DataType, Schema};
 
 use crate::Result;
 use crate::error::refuse;
+pub use dates::latest_date;
 pub(crate) use encoder::Encoder;
 pub use index::ColumnIndex;
 pub use reader::ColumnReport;
