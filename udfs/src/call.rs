@@ -58,6 +58,10 @@ impl<'a> Call<'a> {
         self.context.context_provider().options().extensions.get::<Settings>().cloned().unwrap_or_default()
     }
 
+    pub fn context(&mut self) -> &mut dyn RelationPlannerContext {
+        self.context
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.options.contains_key(option)
     }
@@ -84,6 +88,16 @@ impl<'a> Call<'a> {
             );
         }
         Ok(table)
+    }
+
+    /// The name of one of the session's tables, as opposed to its rows.
+    pub fn table_name(&mut self) -> Result<String> {
+        match self.next("a table's name")? {
+            name @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => Ok(name.to_string()),
+            other => quoted(&other).ok_or_else(|| {
+                plan_datafusion_err!("expected a table's name, not {other}; call it as {}", self.usage)
+            }),
+        }
     }
 
     fn next(&mut self, what: &str) -> Result<Expr> {
@@ -128,7 +142,7 @@ impl<'a> Call<'a> {
     }
 }
 
-fn quoted(expr: &Expr) -> Option<String> {
+pub(crate) fn quoted(expr: &Expr) -> Option<String> {
     if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None }
 }
 
@@ -213,6 +227,6 @@ impl Constant for Vec<f64> {
 }
 
 /// A single value counts as a list of one.
-fn items(expr: &Expr) -> &[Expr] {
+pub(crate) fn items(expr: &Expr) -> &[Expr] {
     if let Expr::Array(array) = expr { &array.elem } else { std::slice::from_ref(expr) }
 }

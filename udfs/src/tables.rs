@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource, lit};
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFactor,
 };
@@ -57,10 +57,17 @@ pub(crate) fn plan_table(argument: Expr, context: &mut dyn RelationPlannerContex
     });
     already_known.or_else(|_| {
         let table = context.object_name_to_table_reference(name)?;
-        let argument = vec![lit(table.to_quoted_string())];
-        let source = context.context_provider().get_table_function_source(LOOKUP_FUNCTION, argument)?;
+        let source = session_table(&table, context)?;
         LogicalPlanBuilder::scan(table, source, None)?.build()
     })
+}
+
+/// A table or view of the session. A CTE of the same name does not stand in for it.
+pub(crate) fn session_table(
+    table: &TableReference,
+    context: &dyn RelationPlannerContext,
+) -> Result<Arc<dyn TableSource>> {
+    context.context_provider().get_table_function_source(LOOKUP_FUNCTION, vec![lit(table.to_quoted_string())])
 }
 
 #[derive(Debug)]

@@ -1,6 +1,8 @@
-//! The two shapes of plan node that all functions share.
+//! The shapes of plan node that all functions share.
 
 mod command;
+mod reading;
+mod reading_exec;
 mod scoring;
 mod scoring_exec;
 
@@ -17,6 +19,8 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use command::CommandNode;
 pub(crate) use command::{Command, command};
+use reading::ReadingNode;
+pub(crate) use reading::{Batches, Reader, Rows, reading};
 use scoring::ScoringNode;
 pub(crate) use scoring::{ModelSource, Scorer, scoring};
 
@@ -48,6 +52,9 @@ impl ExtensionPlanner for Planner {
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         if let Some(node) = node.as_any().downcast_ref::<ScoringNode>() {
+            return node.to_physical(inputs[0].clone(), session).await.map(Some);
+        }
+        if let Some(node) = node.as_any().downcast_ref::<ReadingNode>() {
             return node.to_physical(inputs[0].clone(), session).await.map(Some);
         }
         Ok(node.as_any().downcast_ref::<CommandNode>().map(|node| node.to_physical(inputs.to_vec())))

@@ -1,4 +1,21 @@
-//! The tables whose keys a session has declared.
+//! Related tables: what a session has declared of them, and the operators that read them.
 
-#[derive(Debug, Default)]
-pub(crate) struct Declarations {}
+// Until fit and predict take relational options.
+#![allow(dead_code)]
+
+mod constants;
+mod declarations;
+mod flatten;
+mod flattening;
+mod lineage;
+mod snapshot;
+mod windows;
+mod work;
+
+pub(crate) use constants::{Map, SpanOrOff};
+pub(crate) use declarations::{Declaration, Declarations, TableName};
+pub(crate) use flatten::check_time;
+pub(crate) use flattening::{Flattening, plan_features};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use windows::{COVERED, IS_EVENT, TIME, windows};
+pub(crate) use work::Work;

@@ -1,0 +1,165 @@
+//! Reads Arrow columns as instants, or as f64 with NaN for a missing value.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use crate::error::refuse;
+use crate::schema::Kind;
+use crate::time::{DAY, Instant, SECOND};
+use crate::{Host, Result};
+
+/// The type without encodings, and with one type for text and one for bytes.
+pub(crate) fn plain_type(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match data_type {
+        Dictionary(_, values) => plain_type(values),
+        RunEndEncoded(_, values) => plain_type(values.data_type()),
+        Utf8 | LargeUtf8 => Utf8View,
+        Binary | LargeBinary => BinaryView,
+        other => other.clone(),
+    }
+}
+
+pub(crate) fn plain(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(cast(array, &plain_type(array.data_type()))?)
+}
+
+/// Dates, timestamps or text as instants. A timestamp without a zone is in UTC, a date is its
+/// midnight, and a missing value is [`Instant::NEVER`].
+pub fn instants(name: &str, array: &ArrayRef, host: &dyn Host) -> Result<Vec<Instant>> {
+    let array = plain(array)?;
+    let tick = match array.data_type() {
+        DataType::Utf8View => {
+            return Ok(host.dates(name, &array)?.into_iter().map(Instant::from_seconds).collect());
+        }
+        DataType::Null => 0,
+        DataType::Date32 => DAY,
+        DataType::Date64 => nanos_in(TimeUnit::Millisecond),
+        DataType::Timestamp(unit, _) => nanos_in(*unit),
+        other => refuse!("the column '{name}' is {other}, not a time; convert it with to_timestamp"),
+    };
+    let ticks = cast(&array, &DataType::Int64)?;
+    let instant =
+        |ticks: Option<i64>| ticks.map_or(Instant::NEVER, |ticks| Instant(i128::from(ticks) * tick));
+    Ok(ticks.as_primitive::<Int64Type>().iter().map(instant).collect())
+}
+
+fn nanos_in(unit: TimeUnit) -> i128 {
+    match unit {
+        TimeUnit::Second => SECOND,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+/// A column's values. A date is hidden until it has passed, since a row may be updated after its time.
+pub(crate) enum Values {
+    Numbers(ScalarBuffer<f64>),
+    Instants(Arc<Vec<Instant>>),
+    Categories(Categories),
+}
+
+pub(crate) struct Categories {
+    /// Positions in `levels`, and `u32::MAX` for NULL.
+    codes: Vec<u32>,
+    /// Sorted, so that which of two comes first does not depend on the other rows.
+    pub levels: StringViewArray,
+    /// The date that each level spells, if any does.
+    dates: Option<Vec<Instant>>,
+}
+
+impl Values {
+    pub fn read(name: &str, array: &ArrayRef, kind: Kind, host: &dyn Host) -> Result<Self> {
+        Ok(match kind {
+            Kind::Number => Self::Numbers(numbers(array)?),
+            Kind::Instant => Self::Instants(instants(name, array, host)?.into()),
+            Kind::Category => Self::Categories(Categories::read(array, host)?),
+        })
+    }
+
+    /// The most that `read` allocates for a row.
+    pub fn row_bytes(kind: Kind) -> usize {
+        if kind == Kind::Number { 8 } else { 16 }
+    }
+
+    /// The value of a row as seen from `cutoff`: a number, seconds since 1970, or a level's position.
+    pub fn get(&self, row: usize, cutoff: Instant) -> f64 {
+        match self {
+            Self::Numbers(numbers) => numbers[row],
+            Self::Instants(instants) if instants[row] < cutoff => instants[row].seconds(),
+            Self::Categories(Categories { codes, .. })
+                if codes[row] != u32::MAX && self.shown(row) < cutoff =>
+            {
+                codes[row].into()
+            }
+            _ => f64::NAN,
+        }
+    }
+
+    /// The time after which the value is no longer hidden.
+    pub fn shown(&self, row: usize) -> Instant {
+        match self {
+            Self::Instants(instants) if instants[row] != Instant::NEVER => instants[row],
+            Self::Categories(Categories { codes, dates: Some(dates), .. }) => {
+                dates.get(codes[row] as usize).copied().unwrap_or(Instant::ALWAYS)
+            }
+            _ => Instant::ALWAYS,
+        }
+    }
+}
+
+fn numbers(array: &ArrayRef) -> Result<ScalarBuffer<f64>> {
+    let (numbers, per_unit) = match array.data_type() {
+        DataType::Time32(unit) | DataType::Time64(unit) | DataType::Duration(unit) => {
+            (cast(array, &DataType::Int64)?, (SECOND / nanos_in(*unit)) as f64)
+        }
+        _ => (array.clone(), 1.0),
+    };
+    let numbers = cast(&numbers, &DataType::Float64)?;
+    let numbers = numbers.as_primitive::<Float64Type>();
+    if numbers.null_count() == 0 && per_unit == 1.0 {
+        return Ok(numbers.values().clone());
+    }
+    Ok(numbers.iter().map(|number| number.map_or(f64::NAN, |number| number / per_unit)).collect())
+}
+
+impl Categories {
+    fn read(array: &ArrayRef, host: &dyn Host) -> Result<Self> {
+        let (texts, mut seen) = (cast(array, &DataType::Utf8View)?, HashMap::new());
+        let mut first_seen = |text| {
+            let next = seen.len() as u32;
+            *seen.entry(text).or_insert(next)
+        };
+        let mut codes: Vec<_> =
+            texts.as_string_view().iter().map(|text| text.map_or(u32::MAX, &mut first_seen)).collect();
+        let mut levels: Vec<(&str, u32)> = seen.into_iter().collect();
+        levels.par_sort_unstable();
+        let mut ranks = vec![0; levels.len()];
+        levels.iter().enumerate().for_each(|(rank, &(_, code))| ranks[code as usize] = rank as u32);
+        codes.iter_mut().filter(|code| **code != u32::MAX).for_each(|code| *code = ranks[*code as usize]);
+
+        let date = |&(text, _): &(&str, u32)| {
+            let could_be =
+                (6..=40).contains(&text.len()) && text.bytes().filter(u8::is_ascii_digit).count() > 2;
+            could_be.then(|| host.latest_date(text)).flatten().map_or(Instant::ALWAYS, Instant::from_seconds)
+        };
+        let dates: Vec<_> = levels.par_iter().map(date).collect();
+        Ok(Self {
+            codes,
+            levels: StringViewArray::from_iter_values(levels.iter().map(|level| level.0)),
+            dates: dates.iter().any(|&date| date != Instant::ALWAYS).then_some(dates),
+        })
+    }
+
+    /// What [`Values::get`] gives for this text, if it occurs.
+    pub fn code_of(&self, text: &str) -> Option<f64> {
+        self.levels.iter().position(|level| level == Some(text)).map(|code| code as f64)
+    }
+}

@@ -1,0 +1,226 @@
+//! The operator that adds a [`Flattening`]'s features to rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use tabpfn_engine::ColumnIndex;
+use tabpfn_relational::{Database, Error, Flattener, Host, Instant, Kind, Span, instants};
+
+use super::flattening::refused;
+use super::work::scan;
+use super::{Flattening, Work};
+use crate::compute::at_planning;
+use crate::plan::{Batches, Reader, Rows, reading};
+
+/// How far past the end of the data a model without a horizon may predict.
+const DEFAULT_REACH: Span = Span::days(30);
+/// Rows are flattened about this many values at a time.
+const BATCH_VALUES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+enum Use {
+    /// Past labels come from the rows themselves.
+    Training,
+    Predicting {
+        history: Option<RecordBatch>,
+    },
+}
+
+#[derive(Clone, Debug)]
+struct Flatten {
+    function: &'static str,
+    /// With the key and time as these rows spell them.
+    flattening: Arc<Flattening>,
+    usage: Use,
+}
+
+impl Flattening {
+    /// `rows` and their features, with past labels from the rows themselves.
+    pub fn training(&self, function: &'static str, rows: LogicalPlan, prefix: &str) -> Result<LogicalPlan> {
+        self.clone().apply(function, rows, prefix, Use::Training)
+    }
+
+    /// `rows` and their features, with past labels from what [`Self::history`] gave. Rows are independent,
+    /// and one more than a horizon past the end of the data is refused unless there is an `as_of`.
+    pub fn predicting(
+        &self,
+        function: &'static str,
+        rows: LogicalPlan,
+        history: Option<RecordBatch>,
+        as_of: Option<Instant>,
+    ) -> Result<LogicalPlan> {
+        self.plan.check().map_err(refused)?;
+        if self.tables.len() + usize::from(history.is_some()) != self.plan.schema().tables().len() {
+            return plan_err!("the label history does not fit the feature plan; fit the model again");
+        }
+        Self { as_of: as_of.or(self.as_of), ..self.clone() }.apply(
+            function,
+            rows,
+            "",
+            Use::Predicting { history },
+        )
+    }
+
+    fn apply(
+        mut self,
+        function: &'static str,
+        rows: LogicalPlan,
+        prefix: &str,
+        usage: Use,
+    ) -> Result<LogicalPlan> {
+        let columns = rows.schema().fields();
+        let index = ColumnIndex::new(columns);
+        for name in &mut self.key {
+            *name = columns[index.require("key", name).map_err(at_planning)?].name().clone();
+        }
+        if let Some(name) = &mut self.time {
+            let time = &columns[index.require("time", name).map_err(at_planning)?];
+            check_time(time)?;
+            name.clone_from(time.name());
+        }
+        let fields = self.features().iter().map(|f| f.field().with_name(format!("{prefix}{}", f.name())));
+        let (fields, taken): (Vec<_>, HashSet<_>) =
+            (fields.collect(), columns.iter().map(|c| c.name()).collect());
+        if let Some(clash) = fields.iter().find(|field| taken.contains(field.name())) {
+            return plan_err!(
+                "the data already has a column '{}'; leave it out, or add prefix => 'p_' to tabpfn_flatten",
+                clash.name()
+            );
+        }
+        let target = self.target.as_ref().filter(|_| matches!(usage, Use::Training));
+        let needs = self.key.iter().chain(&self.time).chain(target).cloned().collect();
+        let extended = Rows::Extended { needs, independent: target.is_none() };
+        reading(Flatten { function, flattening: self.into(), usage }, rows, extended, fields.into())
+    }
+
+    /// The session's tables that are needed, with their positions and columns.
+    fn reads(&self) -> impl Iterator<Item = (usize, Vec<String>)> {
+        self.plan
+            .reads()
+            .into_iter()
+            .take(self.tables.len())
+            .enumerate()
+            .filter(|(_, columns)| !columns.is_empty())
+    }
+}
+
+/// Refuses a column that could never be read as times.
+pub(crate) fn check_time(field: &Field) -> Result<()> {
+    match (field.name(), field.data_type()) {
+        (_, data_type) if data_type.is_null() || Kind::of(data_type).is_some_and(|k| k != Kind::Number) => {
+            Ok(())
+        }
+        (name, other) => plan_err!(
+            "the time column '{name}' is {other}, not a date or timestamp; convert it with to_timestamp or make_date"
+        ),
+    }
+}
+
+#[async_trait]
+impl Reader for Flatten {
+    fn function(&self) -> &'static str {
+        self.function
+    }
+
+    fn arguments(&self) -> String {
+        self.flattening.to_string()
+    }
+
+    async fn tables(&self, session: &dyn Session) -> Result<Vec<LogicalPlan>> {
+        let (Flattening { plan, tables, .. }, mut plans) = (&*self.flattening, Vec::new());
+        for (at, columns) in self.flattening.reads() {
+            plans.push(scan(&tables[at], &plan.schema().tables()[at], &columns, session).await?);
+        }
+        Ok(plans)
+    }
+
+    async fn run(
+        &self,
+        rows: SendableRecordBatchStream,
+        tables: Vec<Arc<dyn ExecutionPlan>>,
+        output: SchemaRef,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let (work, schema, flattening) =
+            (Arc::new(Work::new(&context)), rows.schema(), self.flattening.clone());
+        let (rows, history): (Batches, _) = match &self.usage {
+            Use::Predicting { history } => (rows.boxed(), history.clone()),
+            Use::Training if flattening.target.is_none() => (rows.boxed(), None),
+            Use::Training => {
+                let all = work.collect(rows).await?;
+                let history = flattening.history(&schema, &all.batches)?;
+                let while_held = move |batch| {
+                    let _held = &all.memory;
+                    Ok(batch)
+                };
+                (stream::iter(all.batches).map(while_held).boxed(), history)
+            }
+        };
+        let tables = work.collect_all(tables, &context).await?;
+        let prepare = move |host: &dyn Host| {
+            let (mut database, mut held) = (Database::new(flattening.plan.schema(), host), Vec::new());
+            for ((at, _), table) in flattening.reads().zip(tables) {
+                database.insert(at, &table.schema, &table.batches)?;
+                held.push(table.memory);
+            }
+            if let Some(history) = history {
+                database.insert(flattening.tables.len(), &history.schema(), &[history])?;
+            }
+            let key = flattening.key.iter().map(|name| Ok(schema.fields()[schema.index_of(name)?].clone()));
+            Flattener::new(&flattening.plan, database, &key.collect::<Result<Vec<_>, Error>>()?)
+        };
+        let (flattener, this) = (Arc::new(work.compute(prepare).await?), self.clone());
+
+        let step = (BATCH_VALUES / output.fields().len()).max(1);
+        let pieces = rows.map_ok(move |batch| {
+            let starts = (0..batch.num_rows()).step_by(step);
+            stream::iter(starts.map(move |at| Result::Ok(batch.slice(at, step.min(batch.num_rows() - at)))))
+        });
+        let extend = move |rows: RecordBatch| {
+            let (this, work, flattener, output) =
+                (this.clone(), work.clone(), flattener.clone(), output.clone());
+            let extend = move |host: &dyn Host| {
+                let features = this.features(&flattener, &rows, host)?;
+                Ok(RecordBatch::try_new(output, [rows.columns(), &features].concat())?)
+            };
+            async move { work.compute(extend).await }
+        };
+        Ok(pieces.try_flatten().and_then(extend).boxed())
+    }
+}
+
+impl Flatten {
+    fn features(
+        &self,
+        flattener: &Flattener,
+        rows: &RecordBatch,
+        host: &dyn Host,
+    ) -> Result<Vec<ArrayRef>, Error> {
+        let Flattening { key, time, as_of, .. } = &*self.flattening;
+        let column = |name: &String| Ok(rows.column(rows.schema_ref().index_of(name)?).clone());
+        let times = match time {
+            Some(name) => instants(name, &column(name)?, host)?,
+            None => vec![as_of.map_or(Instant::NEVER, Instant::next); rows.num_rows()],
+        };
+        if let (Use::Predicting { .. }, None, Some(end)) = (&self.usage, as_of, flattener.end_of_data()) {
+            let reach = self.flattening.horizon().unwrap_or(DEFAULT_REACH);
+            let last = end.plus(reach, 1);
+            if let Some(late) = times.iter().find(|&&time| time > last && time != Instant::NEVER) {
+                return Err(Error::Input(format!(
+                    "a row's time is {late}, more than {reach} after the related tables end at {end}, so its entity \
+                     would look idle; load newer data, or add as_of => '{end}' to use the tables as they were then"
+                )));
+            }
+        }
+        flattener.flatten(&key.iter().map(column).collect::<Result<Vec<_>, Error>>()?, &times, *as_of, host)
+    }
+}
