@@ -5,15 +5,35 @@ use std::fmt::{Display, Formatter};
 use std::sync::Arc;
 
 use datafusion::common::{Result, TableReference, plan_datafusion_err};
-use datafusion::logical_expr::TableSource;
 use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{LogicalPlan, TableSource};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
+use super::lineage;
+use crate::call::Call;
 use crate::tables::session_table;
 
 #[derive(Debug, Default)]
 pub(crate) struct Declarations(pub RwLock<BTreeMap<TableName, Declaration>>);
+
+impl Declarations {
+    /// The columns of `rows` that are copies of a declared key or of an excluded column.
+    pub fn keys_in(&self, rows: &LogicalPlan, call: &mut Call) -> Vec<String> {
+        let (declared, context) = (self.0.read(), &*call.context());
+        let is_key = |(table, column): (TableReference, String)| {
+            declared.get(&TableName::new(table, context)).is_some_and(|table| {
+                let foreign = table.foreign_keys.iter().flat_map(|(columns, _)| columns);
+                let mut hidden = table.primary_key.iter().chain(foreign).chain(&table.exclude);
+                // A time that is part of the key is still a time.
+                hidden.any(|name| name == &column) && table.time.as_ref() != Some(&column)
+            })
+        };
+        let columns = rows.schema().fields().iter().enumerate().filter(|_| !declared.is_empty());
+        let keys = columns.filter(|(at, _)| lineage::sources(rows, *at, false).into_iter().any(is_key));
+        keys.map(|(_, field)| field.name().clone()).collect()
+    }
+}
 
 /// What `tabpfn_relate` said of a table. Columns are spelled as the table spelled them.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use tabpfn_engine::ColumnIndex;
@@ -33,6 +33,8 @@ enum Use {
     Predicting {
         history: Option<RecordBatch>,
     },
+    /// They come from the key, time and label of this query.
+    PredictingAfter(Box<LogicalPlan>),
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +70,26 @@ impl Flattening {
             "",
             Use::Predicting { history },
         )
+    }
+
+    /// As [`Self::predicting`], with past labels from the query `train` that this was parsed for.
+    pub fn predicting_after(
+        &self,
+        function: &'static str,
+        rows: LogicalPlan,
+        train: LogicalPlan,
+    ) -> Result<LogicalPlan> {
+        if self.target.is_none() {
+            return self.predicting(function, rows, None, None);
+        }
+        if !train.get_parameter_names()?.is_empty() {
+            return plan_err!(
+                "with entity and horizon, the training query takes no parameters; call tabpfn_fit first"
+            );
+        }
+        let columns = self.history_columns(train.schema().as_arrow())?;
+        let labels = LogicalPlanBuilder::from(train).select(columns)?.build()?;
+        self.clone().apply(function, rows, "", Use::PredictingAfter(labels.into()))
     }
 
     fn apply(
@@ -140,6 +162,9 @@ impl Reader for Flatten {
         for (at, columns) in self.flattening.reads() {
             plans.push(scan(&tables[at], &plan.schema().tables()[at], &columns, session).await?);
         }
+        if let Use::PredictingAfter(labels) = &self.usage {
+            plans.push(LogicalPlan::clone(labels));
+        }
         Ok(plans)
     }
 
@@ -152,7 +177,12 @@ impl Reader for Flatten {
     ) -> Result<Batches> {
         let (work, schema, flattening) =
             (Arc::new(Work::new(&context)), rows.schema(), self.flattening.clone());
+        let mut tables = work.collect_all(tables, &context).await?;
         let (rows, history): (Batches, _) = match &self.usage {
+            Use::PredictingAfter(_) => {
+                let labels = tables.remove(tables.len() - 1);
+                (rows.boxed(), flattening.history(&labels.schema, &labels.batches)?)
+            }
             Use::Predicting { history } => (rows.boxed(), history.clone()),
             Use::Training if flattening.target.is_none() => (rows.boxed(), None),
             Use::Training => {
@@ -165,7 +195,6 @@ impl Reader for Flatten {
                 (stream::iter(all.batches).map(while_held).boxed(), history)
             }
         };
-        let tables = work.collect_all(tables, &context).await?;
         let prepare = move |host: &dyn Host| {
             let (mut database, mut held) = (Database::new(flattening.plan.schema(), host), Vec::new());
             for ((at, _), table) in flattening.reads().zip(tables) {
@@ -211,7 +240,9 @@ impl Flatten {
             Some(name) => instants(name, &column(name)?, host)?,
             None => vec![as_of.map_or(Instant::NEVER, Instant::next); rows.num_rows()],
         };
-        if let (Use::Predicting { .. }, None, Some(end)) = (&self.usage, as_of, flattener.end_of_data()) {
+        if let (false, None, Some(end)) =
+            (matches!(self.usage, Use::Training), as_of, flattener.end_of_data())
+        {
             let reach = self.flattening.horizon().unwrap_or(DEFAULT_REACH);
             let last = end.plus(reach, 1);
             if let Some(late) = times.iter().find(|&&time| time > last && time != Instant::NEVER) {

@@ -1,5 +1,6 @@
 //! The flatten options of a call, as a value that a model can keep.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter};
 
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
@@ -13,6 +14,7 @@ use tabpfn_relational::{
     Column, Feature, ForeignKey, Instant, Kind, Plan, Primitives, Schema, Settings, Skipped, Span, Table,
 };
 
+use super::windows::HORIZON_NOTE;
 use super::{Snapshot, TableName, lineage};
 use crate::call::Call;
 use crate::compute::at_planning;
@@ -90,7 +92,11 @@ impl Flattening {
         }
         let time = call.option::<String>("time")?.or_else(|| has("time").then(|| "time".to_owned()));
         let time = time.map(|name| named("time", &name)).transpose()?;
-        let (as_of, horizon) = (call.option("as_of")?, call.option("horizon")?);
+        let noted = || {
+            let time = fields.find(time.as_ref()?)?.1;
+            serde_json::from_str(time.metadata().get(HORIZON_NOTE)?).ok()
+        };
+        let (as_of, horizon) = (call.option("as_of")?, call.option("horizon")?.or_else(noted));
         if time.is_none() && as_of.is_none() {
             return plan_err!(
                 "add time => 'column' for each row's own cutoff, or as_of => '2024-06-30' for one cutoff"
@@ -137,13 +143,18 @@ impl Flattening {
         self.plan.retain(keep);
     }
 
+    /// The positions of the key, time and label among the training rows' columns.
+    pub(super) fn history_columns(&self, schema: &Fields) -> Result<BTreeSet<usize>> {
+        let labels = &self.plan.schema().tables()[self.tables.len()..];
+        let keys = labels.iter().flat_map(|table| &table.foreign_keys).flat_map(|key| &key.columns);
+        let values = labels.iter().flat_map(|table| &table.columns).map(|column| &column.name);
+        Ok(keys.chain(values).map(|name| schema.index_of(name)).collect::<Result<_, _>>()?)
+    }
+
     /// The key, time and label of the labelled rows, if past labels are features.
     pub fn history(&self, schema: &Fields, rows: &[RecordBatch]) -> Result<Option<RecordBatch>> {
         let Some(target) = &self.target else { return Ok(None) };
-        let names = self.key.iter().chain(&self.time).chain([target]);
-        let mut columns = names.map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
-        columns.sort_unstable();
-        columns.dedup();
+        let columns = Vec::from_iter(self.history_columns(schema)?);
         let labelled = |batch: &RecordBatch| {
             let labels = batch.column(schema.index_of(target)?);
             let known: BooleanArray = match labels.data_type().is_floating() {
@@ -163,7 +174,7 @@ impl Flattening {
 /// Takes the label out of the tables: the columns that the query makes it from, and, since the rows may
 /// be a copy, those of its name that no time column guards.
 fn hide_label(snapshot: &mut Snapshot, rows: &LogicalPlan, target: usize, call: &mut Call) {
-    let sources = lineage::sources(rows, target).into_iter();
+    let sources = lineage::sources(rows, target, true).into_iter();
     let sources: Vec<_> =
         sources.map(|(table, column)| (TableName::new(table, call.context()), column)).collect();
     let label = rows.schema().field(target).name().to_lowercase();

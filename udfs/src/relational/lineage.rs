@@ -1,13 +1,14 @@
-//! Finds the table columns that a label is copied or computed from, so that none becomes its feature.
+//! Finds the table columns that a query's column comes from: a label must not become its own feature,
+//! nor a key a number.
 
 use std::collections::HashSet;
 
 use datafusion::common::TableReference;
-use datafusion::logical_expr::{Distinct, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan};
 
-/// The columns of tables and views that the column at this position comes from, row by row. An
-/// aggregate ends the search, since the rows that it summed are hidden by their time.
-pub(super) fn sources(plan: &LogicalPlan, column: usize) -> Vec<(TableReference, String)> {
+/// The columns of tables and views that the column at this position is a copy of, or if `computed` is
+/// made from row by row. An aggregate ends the search.
+pub(super) fn sources(plan: &LogicalPlan, column: usize, computed: bool) -> Vec<(TableReference, String)> {
     let (mut found, mut waiting, mut seen) = (Vec::new(), vec![(plan, column)], HashSet::new());
     while let Some((plan, column)) = waiting.pop() {
         if !seen.insert((std::ptr::from_ref(plan), column)) {
@@ -20,10 +21,9 @@ pub(super) fn sources(plan: &LogicalPlan, column: usize) -> Vec<(TableReference,
                 found.push((alias.alias.clone(), name()));
                 waiting.push((&alias.input, column));
             }
-            LogicalPlan::Projection(projection) => {
-                let used = projection.expr[column].column_refs().into_iter();
-                let positions = used.filter_map(|used| projection.input.schema().maybe_index_of_column(used));
-                waiting.extend(positions.map(|at| (&*projection.input, at)));
+            LogicalPlan::Projection(list) => waiting.extend(used(&list.expr[column], &list.input, computed)),
+            LogicalPlan::Distinct(Distinct::On(list)) => {
+                waiting.extend(used(&list.select_expr[column], &list.input, computed));
             }
             LogicalPlan::Join(join) => {
                 let right_only =
@@ -33,21 +33,25 @@ pub(super) fn sources(plan: &LogicalPlan, column: usize) -> Vec<(TableReference,
                     if column < left { (&join.left, column) } else { (&join.right, column - left) };
                 waiting.extend((at < side.schema().fields().len()).then_some((&**side, at)));
             }
-            LogicalPlan::Distinct(Distinct::On(distinct)) => {
-                let used = distinct.select_expr[column].column_refs().into_iter();
-                let positions = used.filter_map(|used| distinct.input.schema().maybe_index_of_column(used));
-                waiting.extend(positions.map(|at| (&*distinct.input, at)));
-            }
             LogicalPlan::Union(union) => waiting.extend(union.inputs.iter().map(|input| (&**input, column))),
             // Any other node passes a column on under its name, if at all.
             other => {
-                let passed = other.schema().qualified_field(column).into();
-                let inputs = other.inputs().into_iter();
-                waiting.extend(
-                    inputs.filter_map(|input| Some((input, input.schema().maybe_index_of_column(&passed)?))),
-                );
+                let passed = Expr::Column(other.schema().qualified_field(column).into());
+                waiting.extend(other.inputs().into_iter().flat_map(|input| used(&passed, input, false)));
             }
         }
     }
     found
+}
+
+fn used<'a>(expr: &Expr, input: &'a LogicalPlan, computed: bool) -> Vec<(&'a LogicalPlan, usize)> {
+    match expr {
+        Expr::Alias(alias) => used(&alias.expr, input, computed),
+        _ if computed || matches!(expr, Expr::Column(_)) => {
+            let positions =
+                expr.column_refs().into_iter().filter_map(|c| input.schema().maybe_index_of_column(c));
+            positions.map(|at| (input, at)).collect()
+        }
+        _ => Vec::new(),
+    }
 }

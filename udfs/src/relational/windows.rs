@@ -27,6 +27,8 @@ pub(crate) const IS_EVENT: &str = "tabpfn is event";
 /// False at the time to score at.
 pub(crate) const COVERED: &str = "tabpfn covered";
 const CHOSEN: &str = "tabpfn chosen";
+/// The key under which the time column's metadata holds the horizon, so that it need not be repeated.
+pub(super) const HORIZON_NOTE: &str = "tabpfn.horizon";
 
 #[derive(Clone, Debug)]
 struct Cutting {
@@ -61,7 +63,10 @@ pub(crate) fn windows(
     } else {
         None
     };
-    fields.push(Field::new(TIME, DataType::Timestamp(TimeUnit::Nanosecond, zone), false));
+    let note = [(HORIZON_NOTE.to_owned(), serde_json::json!(schedule.horizon).to_string())];
+    fields.push(
+        Field::new(TIME, DataType::Timestamp(TimeUnit::Nanosecond, zone), false).with_metadata(note.into()),
+    );
     fields.extend([IS_EVENT, COVERED].map(|name| Field::new(name, DataType::Boolean, false)));
     for name in &passed {
         fields.push(Field::new(name, field(at, name)?.data_type().clone(), true));

@@ -147,12 +147,7 @@ impl Host for Pool<'_> {
     }
 
     fn latest_date(&self, text: &str) -> Option<f64> {
-        // The second date settles the order of day and month.
-        let read = |beside| {
-            let texts: ArrayRef = Arc::new(datafusion::arrow::array::StringArray::from(vec![text, beside]));
-            tabpfn_engine::read_dates("", &texts).ok().map(|seconds| seconds[0]).filter(|at| !at.is_nan())
-        };
-        ["13/01/2000", "01/13/2000"].into_iter().filter_map(read).reduce(f64::max)
+        tabpfn_engine::latest_date(text)
     }
 
     fn is_missing(&self, text: &str) -> bool {
