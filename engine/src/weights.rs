@@ -68,12 +68,8 @@ impl Weights {
     /// The small model that is compiled in.
     pub fn builtin() -> Arc<Self> {
         static BUILTIN: LazyLock<Arc<Weights>> = LazyLock::new(|| {
-            let files: [(&str, &[u8]); 2] = [
-                ("classifier", include_bytes!("../weights/builtin-classifier.safetensors")),
-                ("regressor", include_bytes!("../weights/builtin-regressor.safetensors")),
-            ];
-            let weights =
-                Weights::from_files("builtin", files.map(|(name, bytes)| (name.to_owned(), bytes.into())));
+            let file = Bytes::from_static(include_bytes!("../weights/builtin.safetensors"));
+            let weights = Weights::from_files("builtin", [("builtin".to_owned(), file)]);
             Arc::new(Weights { context_rows: BUILTIN_CONTEXT_ROWS, carried: true, ..weights })
         });
         BUILTIN.clone()
@@ -214,7 +210,7 @@ impl Weights {
                     Content::InMemory(bytes) => bytes.clone(),
                     Content::OnDisk(path, ..) => std::fs::read(path)?.into(),
                 };
-                let checkpoint = Checkpoint::parse(&bytes)?;
+                let checkpoint = Checkpoint::parse(&bytes)?.for_task(task);
                 Ok(Config::read(&checkpoint)?.serves(task).then_some((bytes, checkpoint)))
             };
             if let Some(checkpoint) = read().map_err(|problem| blame(file, problem))?

@@ -50,6 +50,25 @@ async fn a_folder_or_url_serves_each_task_from_its_own_file() {
 }
 
 #[tokio::test]
+async fn one_file_serves_both_tasks_each_with_its_own_tensors() {
+    const BOTH: &str = "engine/weights/builtin.safetensors";
+    let (session, folder) = (Session::new().await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("both.safetensors");
+    std::fs::write(&path, edited(BOTH, "regression.output_norm", "regression.outpux_norm")).unwrap();
+    assert_eq!(
+        session.value(&predict("label", &path)).await,
+        session.value(&predict("label", "builtin")).await
+    );
+    session
+        .fails_with(&predict("amount", &path), &["both.safetensors", "'output_norm.weight' is missing"])
+        .await;
+    assert_eq!(
+        session.value(&predict("amount", BOTH)).await,
+        session.value(&predict("amount", "builtin")).await
+    );
+}
+
+#[tokio::test]
 async fn weights_are_loaded_once_until_their_file_changes() {
     let (session, folder) = (Session::new().await, tempfile::tempdir().unwrap());
     let path = folder.path().join("model.ckpt");

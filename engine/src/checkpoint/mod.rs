@@ -9,6 +9,8 @@ use candle_core::{DType, Device, Tensor};
 use safetensors::SafeTensors;
 use serde_json::{Map, Value};
 
+use crate::Task;
+
 /// What is wrong with a file. The caller adds the file's name.
 pub(crate) type Problem = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Loaded<T> = Result<T, Problem>;
@@ -56,6 +58,12 @@ impl Checkpoint {
         Ok(Self { entries: entries.collect(), tensors })
     }
 
+    /// A file may hold both tasks on one trunk. What belongs to one of them then has that task's name
+    /// and a dot in front, and the rest is stored once.
+    pub fn for_task(self, task: Task) -> Self {
+        Self { entries: of_task(self.entries, task), tensors: of_task(self.tensors, task) }
+    }
+
     pub fn entry(&self, key: &str) -> Loaded<&Value> {
         Ok(self
             .entries
@@ -96,4 +104,18 @@ impl Checkpoint {
         }
         Ok(flat.reshape(shape)?)
     }
+}
+
+fn of_task<T, Named: IntoIterator<Item = (String, T)> + FromIterator<(String, T)>>(
+    all: Named,
+    task: Task,
+) -> Named {
+    let own = task.to_string();
+    let rename = |(name, value): (String, T)| match name.split_once('.') {
+        Some((owner @ ("classification" | "regression"), rest)) => {
+            (owner == own).then(|| (rest.to_owned(), value))
+        }
+        _ => Some((name, value)),
+    };
+    all.into_iter().filter_map(rename).collect()
 }
