@@ -18,7 +18,7 @@ use crate::training::{Labelling, Training, copy_rows};
 use crate::validation::folds::Split;
 use crate::validation::leaks;
 use crate::weights::Pretrained;
-use crate::{Attachment, FitOptions, Job, Model, Result, Summary, memory};
+use crate::{Attachment, ColumnReport, FitOptions, Job, Model, Result, Summary, memory};
 
 /// A fit whose table is read and whose members are chosen. [`Self::run`] does the network's work.
 pub struct Fit {
@@ -108,6 +108,11 @@ impl Fit {
     /// What the model will be.
     pub fn summary(&self) -> &Summary {
         &self.summary
+    }
+
+    /// As [`Model::columns`] will give them.
+    pub fn columns(&self) -> &[ColumnReport] {
+        &self.training.columns
     }
 
     /// As [`Model::feature_positions`] will give them.

@@ -75,8 +75,8 @@ pub struct FitOptions {
     pub time: Option<String>,
     /// How long after its `time` a row's label is known.
     pub gap: Duration,
-    /// Leave out a feature that equals an earlier one in every training row.
-    pub drop_copies: bool,
+    /// For generated features: leave out copies of earlier ones, and text with over 100 values.
+    pub tidy: bool,
 }
 
 /// The columns that a fit reads, as positions in the table.
@@ -126,7 +126,7 @@ impl FitOptions {
             group: None,
             time: None,
             gap: Duration::ZERO,
-            drop_copies: false,
+            tidy: false,
         }
     }
 

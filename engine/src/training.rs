@@ -35,7 +35,7 @@ pub struct Attachment {
     /// Its own description of the features.
     pub description: String,
     /// Rows that the features draw on, such as past labels.
-    pub rows: RecordBatch,
+    pub rows: Option<RecordBatch>,
 }
 
 impl Labelling {
@@ -64,7 +64,7 @@ impl Training {
     }
 
     pub fn bytes(&self) -> usize {
-        let attached = self.attachment.iter().map(|attachment| &attachment.rows);
+        let attached = self.attachment.iter().flat_map(|attachment| &attachment.rows);
         let columns = attached.chain([&self.rows]).flat_map(RecordBatch::columns);
         // Loaded columns are slices of one buffer, so capacities would count it once for each.
         let used = |column: &ArrayRef| match column.as_string_view_opt() {

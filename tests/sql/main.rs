@@ -6,6 +6,7 @@ mod determinism;
 mod distill;
 mod relational;
 mod resources;
+mod saving;
 mod slt;
 mod synthetic;
 mod weights;

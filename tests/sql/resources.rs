@@ -50,7 +50,7 @@ async fn a_fit_over_the_limit_is_refused_and_leaves_the_earlier_model() {
         )
         .await;
     let many_rows = format!("SELECT * FROM tabpfn_fit('m', {ENDLESS}, target => 'x')");
-    session.fails_with(&many_rows, &["tabpfn_fit", "training rows need about", "sample the rows"]).await;
+    session.fails_with(&many_rows, &["tabpfn_fit", "rows need about", "sample the rows"]).await;
     until(|| session.reserved() == held).await;
     assert_eq!(session.value("SELECT prediction FROM tabpfn_predict('m', t) WHERE x = 3").await, "low");
 }

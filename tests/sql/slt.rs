@@ -52,11 +52,17 @@ files!(
     calls,
     column_names,
     column_types,
+    embed,
+    evaluate,
+    explain,
     extreme_values,
     labels,
     models,
+    neighbors,
     plans,
     predict,
+    related_models,
     sampling,
-    text_columns
+    text_columns,
+    tuning
 );

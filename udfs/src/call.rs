@@ -66,15 +66,25 @@ impl<'a> Call<'a> {
         self.options.contains_key(option)
     }
 
-    pub fn starts_with_model(&self) -> bool {
-        self.positional.front().and_then(quoted).is_some()
+    /// Tells `f('model', data)` from the form of a function that fits a model of its own.
+    pub fn starts_with_kept_model(&self) -> Result<bool> {
+        match self.positional.front().and_then(quoted) {
+            Some(_) if self.has("target") => plan_err!(
+                "a kept model takes no target; to fit in this call, give a table or a bracketed query first"
+            ),
+            name => Ok(name.is_some()),
+        }
     }
 
     pub fn model(&mut self) -> Result<String> {
-        let argument = self.next("a model's name")?;
-        quoted(&argument).filter(|name| !name.is_empty()).ok_or_else(|| {
+        self.text("a model's name")
+    }
+
+    pub fn text(&mut self, what: &str) -> Result<String> {
+        let argument = self.next(what)?;
+        quoted(&argument).filter(|text| !text.is_empty()).ok_or_else(|| {
             plan_datafusion_err!(
-                "expected a model's name in single quotes, not {argument}; call it as {}",
+                "expected {what} in single quotes, not {argument}; call it as {}",
                 self.usage
             )
         })
@@ -107,7 +117,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn option<T: Constant>(&mut self, name: &'static str) -> Result<Option<T>> {
-        self.known.push(name);
+        if !self.known.contains(&name) {
+            self.known.push(name);
+        }
         let read = |value| {
             T::read(&value).ok_or_else(|| plan_datafusion_err!("{name} takes {}, not {value}", T::EXPECTED))
         };

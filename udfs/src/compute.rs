@@ -2,9 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use bytesize::ByteSize;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, resources_datafusion_err};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use tabpfn_engine::{Error, Job};
 
 use crate::session::Running;
@@ -47,6 +48,20 @@ pub(crate) fn blame(function: &str, error: DataFusionError) -> DataFusionError {
         DataFusionError::ResourcesExhausted(message) => DataFusionError::ResourcesExhausted(named(message)),
         other => other,
     }
+}
+
+/// Reserves the working memory of an `activity`, such as "saving".
+pub(crate) fn reserve_for(activity: &str, bytes: usize, context: &TaskContext) -> Result<MemoryReservation> {
+    let memory = MemoryConsumer::new(format!("TabPFN {activity}")).register(context.memory_pool());
+    reserve(&memory, bytes, context).map_err(|available| {
+        resources_datafusion_err!(
+            "{activity} needs about {} of memory but {} is available; drop models, use fewer threads, or allow \
+             more memory",
+            ByteSize(bytes as u64),
+            ByteSize(available as u64)
+        )
+    })?;
+    Ok(memory)
 }
 
 /// Resizes a reservation, or returns how many bytes it could have had.

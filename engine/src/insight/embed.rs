@@ -61,6 +61,11 @@ impl Model {
 }
 
 impl Fit {
+    /// The numbers in one of [`Self::embed`]'s lists.
+    pub fn embedding_width(&self) -> usize {
+        self.learner.pretrained.network.config.row_width()
+    }
+
     /// Embeds each row of `data`, which must be the rows that this fit was planned on, in the context of the
     /// other folds. Rows with no label go with the first fold.
     pub fn embed(self, job: &Job, data: &RecordBatch, folds: usize) -> Result<ArrayRef> {
@@ -100,6 +105,6 @@ impl Fit {
                 embed(network, &view.pipeline, &cache, &self.training.encoder.encode(&held_out)?, job)?;
             waiting.drain(..).zip(done).for_each(|(row, embedding)| embeddings[row] = embedding);
         }
-        to_array(embeddings, network.config.row_width())
+        to_array(embeddings, self.embedding_width())
     }
 }

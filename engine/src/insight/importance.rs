@@ -16,6 +16,15 @@ const TRIALS: (usize, usize) = (32, 256);
 const MAX_TRIALS: usize = 100_000;
 
 impl Model {
+    /// How many rows [`Self::importance`] tries each feature on.
+    pub fn importance_trials(&self, asked: Option<usize>) -> Result<usize> {
+        let usual = (PREDICTIONS / self.used_features()?.len().max(1)).clamp(TRIALS.0, TRIALS.1);
+        match asked.unwrap_or(usual) {
+            trials @ 1..=MAX_TRIALS => Ok(trials),
+            _ => refuse!("trials must be from 1 to {MAX_TRIALS}"),
+        }
+    }
+
     /// Each feature, most important first, with the mean absolute change in the prediction when its value in
     /// a row of `data` is swapped for a training row's. For a classifier that is the probability which moves
     /// between labels. Each feature is tried on `trials` rows; labels are not needed.
@@ -26,10 +35,7 @@ impl Model {
         trials: Option<usize>,
     ) -> Result<Vec<(String, f64)>> {
         let (training, features) = (&self.training, self.used_features()?);
-        let trials = trials.unwrap_or((PREDICTIONS / features.len().max(1)).clamp(TRIALS.0, TRIALS.1));
-        if !(1..=MAX_TRIALS).contains(&trials) {
-            refuse!("trials must be from 1 to {MAX_TRIALS}");
-        }
+        let trials = self.importance_trials(trials)?;
         if data.num_rows() == 0 {
             refuse!("the data has no rows to try the features on; give at least one");
         }

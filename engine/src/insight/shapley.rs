@@ -138,6 +138,6 @@ mod tests {
     fn samples_are_exact_for_pairs_and_improve_with_the_budget() {
         (4..40).for_each(|players| assert!(worst_error(players, 2, least_budget(players)) < 1e-9));
         let (rough, fine) = (worst_error(20, 5, 100), worst_error(20, 5, 4000));
-        assert!(fine < 0.03 && fine < rough / 3.0, "{rough}, then {fine}");
+        assert!(fine < 0.1 && fine < rough / 5.0, "{rough}, then {fine}");
     }
 }

@@ -78,8 +78,8 @@ impl Model {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Training { encoder, labelling, columns, rows, labels, attachment, .. } = &*self.training;
         let (mut blobs, mut tensors) = (vec![("rows", write_table(rows)?)], Vec::new());
-        if let Some(attachment) = attachment {
-            blobs.push(("attachment", write_table(&attachment.rows)?));
+        if let Some(Attachment { rows: Some(rows), .. }) = attachment {
+            blobs.push(("attachment", write_table(rows)?));
         }
         let labelling = match labelling {
             Labelling::Numbers(scale) => SavedLabelling::Numbers(*scale),
@@ -177,8 +177,8 @@ impl SavedModel {
                 Labelling::Classes(Classes { labels: table("classes")?.column(0).clone(), names, positive })
             }
         };
-        let attachment =
-            attachment.map(|description| table("attachment").map(|rows| Attachment { description, rows }));
+        let attached = container.blob("attachment").is_ok().then(|| table("attachment")).transpose()?;
+        let attachment = attachment.map(|description| Attachment { description, rows: attached });
         let core = match core {
             SavedCore::Constant { label, classes } => Core::Constant { label, classes },
             SavedCore::Student(student)
@@ -214,7 +214,7 @@ impl SavedModel {
                 Core::Ensemble(Ensemble { pretrained, members })
             }
         };
-        let (attachment, typical_row) = (attachment.transpose()?, OnceLock::new());
+        let typical_row = OnceLock::new();
         let training =
             Arc::new(Training { encoder, labelling, columns, rows, labels, attachment, typical_row });
         Ok(Model { training, predictor: Predictor { core, calibration }, summary })

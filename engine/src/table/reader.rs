@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::feature::Feature;
 use super::target::Target;
 use super::typing::{Column, Declared, Verdict};
-use super::{Encoder, Table, gather, pick};
+use super::{Encoder, Table, digest, gather, pick};
 use crate::error::refuse;
 use crate::preprocess::recipe::Typing;
+use crate::stats::levels;
 use crate::{FitOptions, Job, Result, Selection, listed};
 
 /// How a column of the training table was read.
@@ -79,8 +80,8 @@ impl Reader<'_> {
         // Collected whole first, so that of several faults the same one is always reported.
         let verdicts: Vec<Result<_>> = self.selection.features.par_iter().map(read).collect();
         let mut verdicts = verdicts.into_iter().collect::<Result<Vec<_>>>()?;
-        if self.options.drop_copies {
-            drop_copies(&mut verdicts);
+        if self.options.tidy {
+            tidy(&mut verdicts);
         }
 
         let mut reports = self.blank_reports(target);
@@ -183,12 +184,21 @@ impl Reader<'_> {
     }
 }
 
-/// Leaves out each feature whose numbers are those of an earlier one.
-fn drop_copies(verdicts: &mut [Verdict<Encoded>]) {
+/// Leaves out names and the like, which would only tell entities apart, and repeats of earlier features.
+fn tidy(verdicts: &mut [Verdict<Encoded>]) {
+    const MAX_TEXT_LEVELS: usize = 100;
     let mut seen = HashSet::new();
     for verdict in verdicts {
-        if verdict.as_ref().is_ok_and(|(_, columns)| !seen.insert(super::digest(columns.iter().flatten()))) {
-            *verdict = Err("a copy of another column");
+        match verdict {
+            Ok((feature, columns))
+                if feature.kind() == "text" && levels(&columns[0]).len() > MAX_TEXT_LEVELS =>
+            {
+                *verdict = Err("text with too many values");
+            }
+            Ok((_, columns)) if !seen.insert(digest(columns.iter().flatten())) => {
+                *verdict = Err("a copy of another column");
+            }
+            _ => {}
         }
     }
 }

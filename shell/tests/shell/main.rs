@@ -3,6 +3,7 @@
 mod csv;
 mod models;
 mod output;
+mod saving;
 mod scripts;
 mod stores;
 

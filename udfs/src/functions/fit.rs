@@ -29,8 +29,7 @@ struct Fit {
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let (model, data) = (call.model()?, call.table()?);
     let replace = call.option("replace")?.unwrap_or(true);
-    let fitting = Fitting::parse(call, &data)?;
-    let data = fitting.pruned(data)?;
+    let (fitting, data) = Fitting::parse(call, FIT.name, tabpfn, data)?;
     command(Fit { tabpfn: tabpfn.clone(), model, fitting, replace }, summaries(&[])?.schema(), vec![data])
 }
 

@@ -3,10 +3,17 @@
 mod columns;
 mod distill;
 mod drop;
+mod embed;
+mod evaluate;
+mod explain;
 mod fit;
+mod importance;
+mod load;
 mod models;
+mod neighbors;
 mod predict;
 mod relational;
+mod save;
 mod synthetic;
 
 use std::sync::Arc;
@@ -29,7 +36,8 @@ struct Function {
 }
 
 const FUNCTIONS: &[&[Function]] = &[
-    &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP],
+    &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP, save::SAVE, load::LOAD],
+    &[evaluate::EVALUATE, explain::EXPLAIN, importance::IMPORTANCE, neighbors::NEIGHBORS, embed::EMBED],
     distill::FUNCTIONS,
     relational::FUNCTIONS,
     synthetic::FUNCTIONS,

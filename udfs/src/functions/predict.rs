@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Fields;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
 use tabpfn_engine::{Job, Model, Point, PredictOptions, Task};
 
@@ -13,6 +13,7 @@ use crate::call::Call;
 use crate::compute::at_planning;
 use crate::fitting::Fitting;
 use crate::plan::{ModelSource, Scorer, scoring};
+use crate::serving::{Serving, without};
 use crate::session::TabPfn;
 
 pub(super) const PREDICT: Function = Function {
@@ -21,6 +22,8 @@ pub(super) const PREDICT: Function = Function {
     plan,
 };
 
+pub(super) const POINTS: [(&str, Point); 2] = [("mean", Point::Mean), ("median", Point::Median)];
+
 #[derive(Debug)]
 struct Predict(PredictOptions);
 
@@ -28,46 +31,22 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let mut options = PredictOptions::default();
     options.probabilities = call.option("probabilities")?.unwrap_or(false);
     options.quantiles = call.option("quantiles")?.unwrap_or_default();
-    options.point = call.choice("point", &[("mean", Point::Mean), ("median", Point::Median)])?;
+    options.point = call.choice("point", &POINTS)?;
     options.prefix = call.option("prefix")?.unwrap_or_default();
-
-    if call.starts_with_model() && !call.has("target") {
-        let (name, data) = (call.model()?, call.table()?);
-        call.finish()?;
-        let model = tabpfn.get(&name)?.model.clone();
-        let fields = model.output_fields(&options).map_err(at_planning)?;
-        model.feature_positions(data.schema().as_arrow()).map_err(at_planning)?;
-        return scoring(Predict(options), tabpfn, ModelSource::Kept(name), data, fields);
+    if call.starts_with_kept_model()? {
+        return Serving::parse(call, PREDICT.name, tabpfn)?.score(Predict(options), tabpfn);
     }
 
-    if call.starts_with_model() {
-        return plan_err!(
-            "a kept model takes no target; to fit in this call, give a table or a bracketed query first"
-        );
+    let (given, mut data) = (call.table()?, call.table()?);
+    let (fitting, train) = Fitting::parse(call, PREDICT.name, tabpfn, given.clone())?;
+    let (train, task, own) = (fitting.pruned(train)?, fitting.planned_task()?, data.schema().fields().len());
+    if let Some(related) = &fitting.related {
+        data = related.flattening.predicting_after(PREDICT.name, data, given)?;
     }
-    let (train, data) = (call.table()?, call.table()?);
-    let fitting = Fitting::parse(call, &train)?;
-    let (train, target) = (fitting.pruned(train)?, fitting.target());
-    if target.data_type().is_null() {
-        return plan_err!("no row has a value in '{}', and at least 2 are needed", target.name());
-    }
-    let Some(task) = fitting.options.task_by_type(target).map_err(at_planning)? else {
-        return plan_err!(
-            "the target '{}' is {}, which could hold classes or amounts; add task => 'classification' or \
-             task => 'regression'",
-            target.name(),
-            target.data_type()
-        );
-    };
-    let fields =
-        options.fields((task == Task::Classification).then_some(target.data_type())).map_err(at_planning)?;
-    scoring(
-        Predict(options),
-        tabpfn,
-        ModelSource::Fitted { fitting: Arc::new(fitting), task, train },
-        data,
-        fields,
-    )
+    let labels = (task == Task::Classification).then_some(fitting.target().data_type());
+    let (fields, added) = (options.fields(labels).map_err(at_planning)?, own..data.schema().fields().len());
+    let source = ModelSource::Fitted { fitting: Arc::new(fitting), task, train };
+    without(scoring(Predict(options), tabpfn, source, data, fields)?, added)
 }
 
 impl Scorer for Predict {

@@ -22,7 +22,7 @@ pub(crate) use command::{Command, command};
 use reading::ReadingNode;
 pub(crate) use reading::{Batches, Reader, Rows, reading};
 use scoring::ScoringNode;
-pub(crate) use scoring::{ModelSource, Scorer, scoring};
+pub(crate) use scoring::{ModelSource, Scorer, check_names, scoring};
 
 #[derive(Debug)]
 pub(crate) struct Planner;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, DFSchemaRef, ParamValues, Result, plan_err};
+use datafusion::common::{DFSchema, DFSchemaRef, FunctionalDependencies, ParamValues, Result, plan_err};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, placeholder};
 use datafusion::physical_plan::ExecutionPlan;
 use tabpfn_engine::{Job, Model, Task};
@@ -17,6 +17,7 @@ use super::Fixed;
 use super::scoring_exec::{Provider, ScoringExec};
 use crate::compute::blame;
 use crate::fitting::Fitting;
+use crate::serving::Named;
 use crate::session::TabPfn;
 
 pub(crate) trait Scorer: Debug + Send + Sync + 'static {
@@ -25,13 +26,28 @@ pub(crate) trait Scorer: Debug + Send + Sync + 'static {
     /// The columns that [`Self::score`] returns.
     fn fields(&self, model: &Model) -> tabpfn_engine::Result<Fields>;
 
-    /// One row for each of `rows`.
+    /// Whether each input row gets several rows of answers.
+    fn repeats_rows(&self) -> bool {
+        false
+    }
+
+    /// How many rows to pass to [`Self::score`] at once.
+    fn rows_per_call(&self, model: &Model) -> usize {
+        model.rows_per_call()
+    }
+
+    /// The working memory for that many rows.
+    fn bytes(&self, model: &Model, rows: usize) -> usize {
+        model.predict_bytes(rows)
+    }
+
+    /// The same number of rows, at least one, for each of `rows` in turn.
     fn score(&self, model: &Model, rows: &RecordBatch, job: &Job) -> tabpfn_engine::Result<RecordBatch>;
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum ModelSource {
-    Kept(String),
+    Kept(Named),
     /// `train` is not one of the node's inputs, since filters and limits are pushed into all of those.
     Fitted {
         fitting: Arc<Fitting>,
@@ -48,17 +64,22 @@ pub(crate) fn scoring(
     data: LogicalPlan,
     fields: Fields,
 ) -> Result<LogicalPlan> {
-    let taken = |name: &str| data.schema().fields().iter().any(|field| field.name() == name);
-    if let Some(clash) = fields.iter().find(|field| taken(field.name())) {
-        return plan_err!(
-            "the data already has a column '{}'; add prefix => 'p_' to rename the new ones",
-            clash.name()
-        );
-    }
+    check_names(&data, &fields)?;
     let call = Fixed(Arc::new(ScoringCall { scorer: Box::new(scorer), tabpfn: tabpfn.clone(), fields }));
     Ok(LogicalPlan::Extension(Extension {
         node: Arc::new(ScoringNode::new(call, Fixed(source.into()), data)?),
     }))
+}
+
+/// Refuses new columns that are named like those of `data`.
+pub(crate) fn check_names(data: &LogicalPlan, fields: &Fields) -> Result<()> {
+    let taken = |name: &str| data.schema().fields().iter().any(|field| field.name() == name);
+    match fields.iter().map(|field| field.name()).find(|name| taken(name)) {
+        Some(name) => {
+            plan_err!("the data already has a column '{name}'; add prefix => 'p_' to rename the new ones")
+        }
+        None => Ok(()),
+    }
 }
 
 #[derive(Debug)]
@@ -84,21 +105,23 @@ impl PartialOrd for ScoringNode {
 
 impl ScoringNode {
     fn new(call: Fixed<ScoringCall>, source: Fixed<ModelSource>, data: LogicalPlan) -> Result<Self> {
-        let schema = data.schema().join(&DFSchema::try_from(Schema::new(call.fields.clone()))?)?.into();
-        Ok(Self { call, source, data, schema })
+        let mut schema = data.schema().join(&DFSchema::try_from(Schema::new(call.fields.clone()))?)?;
+        if call.scorer.repeats_rows() {
+            // A primary key is no longer unique.
+            schema = schema.with_functional_dependencies(FunctionalDependencies::empty())?;
+        }
+        Ok(Self { call, source, data, schema: schema.into() })
     }
 
-    /// A kept model is looked up here, once for each run: a view or a prepared statement uses the
-    /// current one, and a running query keeps the one that it started with.
     pub async fn to_physical(
         &self,
         data: Arc<dyn ExecutionPlan>,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let provider = match &*self.source {
-            ModelSource::Kept(name) => {
+            ModelSource::Kept(named @ Named { name, .. }) => {
                 let current = || {
-                    let kept = self.call.tabpfn.get(name)?;
+                    let kept = named.current(&self.call.tabpfn)?;
                     if self.call.scorer.fields(&kept.model).ok().as_ref() != Some(&self.call.fields) {
                         return plan_err!(
                             "the model '{name}' now predicts another type; create the view or statement again"
@@ -162,7 +185,7 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
 
     fn fmt_for_explain(&self, f: &mut Formatter) -> std::fmt::Result {
         match &*self.source {
-            ModelSource::Kept(name) => {
+            ModelSource::Kept(Named { name, .. }) => {
                 write!(f, "TabPfnScore: {}(model={name})", self.call.scorer.function())
             }
             ModelSource::Fitted { fitting, .. } => {
@@ -182,7 +205,9 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
     fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
         let columns = self.data.schema().as_arrow();
         let mut needed = match &*self.source {
-            ModelSource::Kept(name) => self.call.tabpfn.model(name)?.feature_positions(columns).ok()?,
+            ModelSource::Kept(Named { name, .. }) => {
+                self.call.tabpfn.model(name)?.feature_positions(columns).ok()?
+            }
             // With no candidate, the error that follows should list every column.
             ModelSource::Fitted { fitting, .. } => {
                 Some(fitting.candidates(columns)).filter(|found| !found.is_empty())?

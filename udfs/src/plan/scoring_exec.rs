@@ -4,12 +4,11 @@ use std::fmt::Formatter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytesize::ByteSize;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, exec_err, resources_datafusion_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
@@ -26,7 +25,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::Fixed;
 use super::scoring::ScoringCall;
-use crate::compute::{at_execution, blame, compute, reserve};
+use crate::compute::{at_execution, blame, compute, reserve_for};
 use crate::fitting::Fitting;
 use crate::session::{Activity, Kept, Running};
 
@@ -55,7 +54,10 @@ impl ScoringExec {
         let fields: Vec<_> = input.fields().iter().chain(&call.fields).cloned().collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()));
         // The input's columns keep their places, so all that is known of their order still holds.
-        let order = EquivalenceProperties::new(schema).extend(from.eq_properties.clone())?;
+        let mut order = EquivalenceProperties::new(schema).extend(from.eq_properties.clone())?;
+        if call.scorer.repeats_rows() {
+            order = order.with_constraints(Default::default());
+        }
         let properties =
             PlanProperties::new(order, from.partitioning.clone(), from.emission_type, from.boundedness);
         Ok(Self {
@@ -129,7 +131,11 @@ impl ExecutionPlan for ScoringExec {
     }
 
     fn cardinality_effect(&self) -> CardinalityEffect {
-        CardinalityEffect::Equal
+        if self.call.scorer.repeats_rows() {
+            CardinalityEffect::GreaterEqual
+        } else {
+            CardinalityEffect::Equal
+        }
     }
 
     fn apply_expressions(
@@ -212,30 +218,28 @@ impl Scoring {
             let Some(batch) = self.input.try_next().await? else { return Ok(None) };
             self.waiting = batch;
         }
-        let count = self.waiting.num_rows().min(self.kept.model.rows_per_call());
+        let count = self.waiting.num_rows().min(self.call.scorer.rows_per_call(&self.kept.model));
         let rows = self.waiting.slice(0, count);
         self.waiting = self.waiting.slice(count, self.waiting.num_rows() - count);
 
         let answers =
             self.score(rows.clone()).await.map_err(|error| blame(self.call.scorer.function(), error))?;
         self.running.0.predicted.iter().for_each(|predicted| _ = predicted.fetch_add(count, Relaxed));
-        let columns = [rows.columns(), answers.columns()].concat();
+        let mut columns = rows.columns().to_vec();
+        if answers.num_rows() > count {
+            let repeats =
+                (0..count as u32).flat_map(|row| std::iter::repeat_n(row, answers.num_rows() / count));
+            columns = take_arrays(&columns, &UInt32Array::from_iter_values(repeats), None)?;
+        }
+        columns.extend_from_slice(answers.columns());
         Ok(Some(RecordBatch::try_new(self.schema.clone(), columns)?.record_output(&self.metrics)))
     }
 
     async fn score(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let turn = self.turn.clone().lock_owned().await;
         let _timer = self.metrics.elapsed_compute().timer();
-        let memory = MemoryConsumer::new("TabPFN prediction").register(self.context.memory_pool());
-        let needed = self.kept.model.predict_bytes(rows.num_rows());
-        reserve(&memory, needed, &self.context).map_err(|available| {
-            resources_datafusion_err!(
-                "predicting needs about {} of memory but {} is available; drop models, use fewer threads, or \
-                 allow more memory",
-                ByteSize(needed as u64),
-                ByteSize(available as u64)
-            )
-        })?;
+        let needed = self.call.scorer.bytes(&self.kept.model, rows.num_rows());
+        let memory = reserve_for("predicting", needed, &self.context)?;
         self.peak_memory.set_max(needed);
         let (call, kept) = (self.call.clone(), self.kept.clone());
         // Both are let go when the work ends, whether or not this stream is polled again.

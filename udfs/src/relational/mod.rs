@@ -1,8 +1,5 @@
 //! Related tables: what a session has declared of them, and the operators that read them.
 
-// Until fit and predict take relational options.
-#![allow(dead_code)]
-
 mod constants;
 mod declarations;
 mod flatten;

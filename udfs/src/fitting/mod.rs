@@ -1,0 +1,220 @@
+//! The fit that every fitting function shares: its options, its input and its memory.
+
+mod options;
+mod related;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use tabpfn_engine::{Error, Fit, FitOptions, Job, Selection, Task};
+
+use crate::call::Call;
+use crate::compute::{at_execution, at_planning, compute, reserve};
+use crate::rows::collect;
+use crate::session::{Activity, Kept, Running, TabPfn};
+use related::Related;
+pub(crate) use related::add_features;
+
+/// DataFusion takes quadratic time to plan a projection, so wider tables are read whole.
+pub(crate) const MAX_PRUNED_COLUMNS: usize = 1_000;
+
+#[derive(Debug)]
+pub(crate) struct Fitting {
+    /// Its weights are filled in at execution, when files may be read.
+    pub options: FitOptions,
+    pub weights: String,
+    pub related: Option<Related>,
+    /// The training table with any features from related ones, and the columns of it that the fit reads.
+    table: SchemaRef,
+    selection: Selection,
+}
+
+/// A fit whose memory is granted.
+pub(crate) struct Granted {
+    pub fit: Fit,
+    memory: MemoryReservation,
+    running: Running,
+}
+
+impl Fitting {
+    /// Takes the last of a call's options. Also returns `train` with any features from related tables.
+    pub fn parse(
+        mut call: Call,
+        function: &'static str,
+        tabpfn: &TabPfn,
+        mut train: LogicalPlan,
+    ) -> Result<(Self, LogicalPlan)> {
+        let (mut options, weights) = options::parse(&mut call)?;
+        let related = Related::parse(&mut call, tabpfn, &train, &mut options)?;
+        if options.features.is_none() {
+            // A key that the call names in any other way is meant to be read.
+            let named =
+                [&options.categorical[..], &options.text, std::slice::from_ref(&options.target)].concat();
+            let keys = tabpfn.declarations.keys_in(&train, &mut call).into_iter();
+            options
+                .exclude
+                .extend(keys.filter(|key| !named.iter().any(|name| name.eq_ignore_ascii_case(key))));
+        }
+        call.finish()?;
+        if let Some(related) = &related {
+            train = related.flattening.training(function, train, "")?;
+        }
+        let table = train.schema().inner().clone();
+        let selection = options.select(&table).map_err(at_planning)?;
+        Ok((Self { options, weights, related, table, selection }, train))
+    }
+
+    pub fn target(&self) -> &Field {
+        self.table.field(self.selection.target())
+    }
+
+    /// The task, for a function whose output depends on it.
+    pub fn planned_task(&self) -> Result<Task> {
+        let (name, data_type) = (self.target().name(), self.target().data_type());
+        match self.options.task_by_type(self.target()).map_err(at_planning)? {
+            _ if data_type.is_null() => {
+                plan_err!("no row has a value in '{name}', and at least 2 are needed")
+            }
+            Some(task) => Ok(task),
+            None => plan_err!(
+                "the target '{name}' is {data_type}, which could hold classes or amounts; add task => \
+                 'classification' or task => 'regression'"
+            ),
+        }
+    }
+
+    /// The positions in `data` of the columns that could be features, going by their names.
+    pub fn candidates(&self, data: &Schema) -> Vec<usize> {
+        let read = self.table.fields().iter().enumerate().filter(|(at, _)| self.selection.reads(*at));
+        let names: HashSet<_> = read.map(|(_, field)| field.name().to_lowercase()).collect();
+        (0..data.fields().len()).filter(|&at| names.contains(&data.field(at).name().to_lowercase())).collect()
+    }
+
+    /// `train` with NULL for each column that is left out, so that it is never read. That suits a model
+    /// which is not kept, and so is never asked for its training rows.
+    pub fn pruned(&self, train: LogicalPlan) -> Result<LogicalPlan> {
+        let width = self.table.fields().len();
+        if self.related.is_some()
+            || width > MAX_PRUNED_COLUMNS
+            || (0..width).all(|at| self.selection.reads(at))
+        {
+            return Ok(train);
+        }
+        let columns = train.schema().columns().into_iter().enumerate().map(|(at, column)| {
+            match self.selection.reads(at) {
+                true => Expr::Column(column),
+                false => lit(ScalarValue::Null).alias_qualified(column.relation, column.name),
+            }
+        });
+        let columns: Vec<_> = columns.collect();
+        LogicalPlanBuilder::from(train).project(columns)?.build()
+    }
+
+    /// Reads all of `rows` and fits. `approve` may refuse before the long part begins.
+    pub async fn run(
+        &self,
+        tabpfn: &TabPfn,
+        rows: SendableRecordBatchStream,
+        context: &TaskContext,
+        approve: impl FnOnce(&Fit) -> Result<()>,
+    ) -> Result<Kept> {
+        let started = Instant::now();
+        let granted = self.prepare(tabpfn, rows, context).await?;
+        approve(&granted.fit)?;
+        let (model, memory) = granted.run(|fit, job| fit.run(job)).await?;
+        memory.resize(model.bytes());
+        Ok(Kept { model: Arc::new(model), seconds: started.elapsed().as_secs_f64(), _memory: memory })
+    }
+
+    /// Reads all of `rows`, and does all that comes before the network's work.
+    pub async fn prepare(
+        &self,
+        tabpfn: &TabPfn,
+        rows: SendableRecordBatchStream,
+        context: &TaskContext,
+    ) -> Result<Granted> {
+        let mut options = self.options.clone();
+        options.weights = tabpfn.weights.open(&self.weights, context).await?;
+        let running = tabpfn.start(Activity::default());
+        let field = |(field, planned): (&Arc<Field>, &Arc<Field>)| match field.data_type().is_null() {
+            true => planned.clone(),
+            false => field.clone(),
+        };
+        let schema = Schema::new(
+            rows.schema().fields().iter().zip(self.table.fields()).map(field).collect::<Vec<_>>(),
+        );
+        let memory = MemoryConsumer::new("TabPFN model").register(context.memory_pool());
+        let rows = Arc::new(Rows { batches: collect(rows, &memory, context).await?, schema, memory });
+
+        let mut depth = self.related.as_ref().map(|related| related.flattening.depth().to_string());
+        if let Some(related) = self.related.as_ref().filter(|related| related.chooses_depth) {
+            let mut best = (f64::INFINITY, Vec::new());
+            for (candidate, deeper) in related.candidates() {
+                let mut trial = options.clone();
+                trial.exclude.extend_from_slice(&deeper);
+                trial.tune = None;
+                let running = tabpfn.start(Activity::default());
+                let fit = rows.plan(trial, &running).await?;
+                let granted = Granted::new(fit, rows.memory.new_empty(), running, context)?;
+                let (loss, _) = granted.run(|fit, job| fit.validation_loss(job)).await?;
+                if loss < best.0 {
+                    (best, depth) = ((loss, deeper), Some(format!("{candidate}, chosen on held-out rows")));
+                }
+            }
+            options.exclude.extend(best.1);
+        }
+        let mut fit = rows.plan(options, &running).await?;
+        if let Some((related, depth)) = self.related.as_ref().zip(depth) {
+            related.attach(&mut fit, &rows.schema, &rows.batches, depth)?;
+        }
+        let memory = rows.memory.new_empty();
+        drop(rows);
+        Granted::new(fit, memory, running, context)
+    }
+}
+
+/// The training rows. They travel with the work, so their memory is reserved for as long as it is held.
+struct Rows {
+    schema: Schema,
+    batches: Vec<RecordBatch>,
+    memory: MemoryReservation,
+}
+
+impl Rows {
+    async fn plan(self: &Arc<Self>, options: FitOptions, running: &Running) -> Result<Fit> {
+        let rows = self.clone();
+        compute(running, move |job| Fit::plan(&rows.schema, &rows.batches, &options, job)).await
+    }
+}
+
+impl Granted {
+    fn new(fit: Fit, memory: MemoryReservation, running: Running, context: &TaskContext) -> Result<Self> {
+        let needed = fit.bytes();
+        reserve(&memory, needed, context)
+            .map_err(|available| at_execution(Error::OutOfMemory { needed, available }))?;
+        Ok(Self { fit, memory, running })
+    }
+
+    /// Also returns the reservation, for what the result keeps.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce(Fit, &Job) -> tabpfn_engine::Result<T> + Send + 'static,
+    ) -> Result<(T, MemoryReservation)> {
+        let Self { fit, memory, running } = self;
+        compute(&running, move |job| Ok((work(fit, job)?, memory))).await
+    }
+}
+
+impl std::fmt::Display for Fitting {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "target={}, weights={}", self.options.target, self.weights)?;
+        self.options.estimators.map_or(Ok(()), |count| write!(f, ", estimators={count}"))
+    }
+}

@@ -1,0 +1,95 @@
+//! One file, in a folder or in an object store of the session.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::execution::TaskContext;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::io::AsyncWriteExt;
+use url::Url;
+
+/// Larger files are uploaded in parts of this size.
+const PART_BYTES: usize = 64 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Location {
+    /// As the user wrote it.
+    name: String,
+    url: Url,
+    path: Path,
+}
+
+impl Location {
+    /// Unlike DataFusion's table locations, a path is never a pattern.
+    pub fn parse(name: String) -> Result<Self> {
+        let local = || {
+            let path = match name.strip_prefix("~/") {
+                Some(rest) => std::env::home_dir()?.join(rest),
+                None => std::path::absolute(&name).ok()?,
+            };
+            // Parsing resolves `..`, which an object store's path may not hold.
+            Url::parse(Url::from_file_path(path).ok()?.as_str()).ok()
+        };
+        let url = if name.contains("://") { Url::parse(&name).ok() } else { local() };
+        let names_a_file = |url: &Url| {
+            !name.ends_with('/') && url.path().len() > 1 && url.query().or(url.fragment()).is_none()
+        };
+        let Some(url) = url.filter(names_a_file) else {
+            return plan_err!(
+                "'{name}' does not name a file; give a path such as 'models/churn.safetensors', or a URL such as \
+                 's3://bucket/churn.safetensors' with no ? or # in it"
+            );
+        };
+        let path =
+            Path::from_url_path(url.path()).map_err(|cause| plan_datafusion_err!("'{name}': {cause}"))?;
+        Ok(Self { name, url, path })
+    }
+
+    /// The file's size and first bytes, if it exists.
+    pub async fn peek(&self, bytes: usize, context: &TaskContext) -> Result<Option<(usize, Bytes)>> {
+        let store = self.store(context)?;
+        let size = match store.head(&self.path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(|cause| self.failed("read", cause))?.size,
+        };
+        let start = if size == 0 {
+            Ok(Bytes::new())
+        } else {
+            store.get_range(&self.path, 0..size.min(bytes as u64)).await
+        };
+        Ok(Some((size as usize, start.map_err(|cause| self.failed("read", cause))?)))
+    }
+
+    pub async fn read(&self, context: &TaskContext) -> Result<Bytes> {
+        let file = self.store(context)?.get(&self.path).await.map_err(|cause| self.failed("read", cause))?;
+        file.bytes().await.map_err(|cause| self.failed("read", cause))
+    }
+
+    /// Object stores, the local one too, show either the earlier file or the whole new one.
+    pub async fn write(&self, content: Bytes, context: &TaskContext) -> Result<()> {
+        let mut writer = BufWriter::with_capacity(self.store(context)?, self.path.clone(), PART_BYTES);
+        writer.put(content).await.map_err(|cause| self.failed("write", cause))?;
+        writer.shutdown().await.map_err(|cause| self.failed("write", cause))
+    }
+
+    fn store(&self, context: &TaskContext) -> Result<Arc<dyn ObjectStore>> {
+        context
+            .runtime_env()
+            .object_store_registry
+            .get_store(&self.url)
+            .map_err(|cause| self.failed("reach", cause.strip_backtrace()))
+    }
+
+    fn failed(&self, verb: &str, cause: impl std::fmt::Display) -> DataFusionError {
+        exec_datafusion_err!("cannot {verb} '{self}': {cause}")
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}

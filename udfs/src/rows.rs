@@ -1,0 +1,58 @@
+//! Reads a whole table, within the session's memory limit.
+
+use std::collections::HashSet;
+
+use bytesize::ByteSize;
+use datafusion::arrow::array::{ArrayData, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::{Result, resources_datafusion_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use futures::TryStreamExt;
+use tabpfn_engine::Fit;
+
+use crate::compute::reserve;
+
+/// Holds the rows, with room to encode them.
+pub(crate) async fn collect(
+    mut rows: SendableRecordBatchStream,
+    memory: &MemoryReservation,
+    context: &TaskContext,
+) -> Result<Vec<RecordBatch>> {
+    let (mut batches, mut count, mut held, mut buffers) = (Vec::new(), 0, 0, HashSet::new());
+    while let Some(batch) = rows.try_next().await? {
+        count += batch.num_rows();
+        held +=
+            batch.columns().iter().map(|column| new_bytes(&column.to_data(), &mut buffers)).sum::<usize>();
+        let columns = batch.columns().iter().filter(|column| !column.data_type().is_null()).count();
+        let needed = held + Fit::planning_bytes(count, columns);
+        reserve(memory, needed, context).map_err(|available| {
+            resources_datafusion_err!(
+                "the first {count} rows need about {} of memory but {} is available; sample the rows in the \
+                 query, select fewer columns, or allow more memory",
+                ByteSize(needed as u64),
+                ByteSize(available as u64)
+            )
+        })?;
+        batches.push(batch);
+    }
+    Ok(batches)
+}
+
+/// The rows as one batch, and the reservation that covers it.
+pub(crate) async fn collect_one(
+    rows: SendableRecordBatchStream,
+    context: &TaskContext,
+) -> Result<(RecordBatch, MemoryReservation)> {
+    let (schema, memory) =
+        (rows.schema(), MemoryConsumer::new("TabPFN rows").register(context.memory_pool()));
+    Ok((concat_batches(&schema, &collect(rows, &memory, context).await?)?, memory))
+}
+
+/// The bytes of the buffers not `seen` before. Batches are often slices of one large buffer.
+fn new_bytes(data: &ArrayData, seen: &mut HashSet<usize>) -> usize {
+    let buffers = data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer()));
+    let own: usize =
+        buffers.filter(|buffer| seen.insert(buffer.data_ptr().addr().get())).map(|b| b.capacity()).sum();
+    own + data.child_data().iter().map(|child| new_bytes(child, seen)).sum::<usize>()
+}
