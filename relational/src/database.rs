@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, make_comparator, new_empty_array};
-use arrow::compute::concat;
+use arrow::compute::{SortOptions, concat};
 use arrow::datatypes::SchemaRef;
 use hashbrown::HashMap;
 use rayon::prelude::*;
@@ -210,7 +210,8 @@ impl<'a> Database<'a> {
         for name in self.schema.tables()[child].tie_breakers() {
             let column = self.column(child, name)?;
             if !column.data_type().is_null() {
-                ties.push(make_comparator(column, column, Default::default())?);
+                // With NULL last, a hidden date sorts as a missing one does.
+                ties.push(make_comparator(column, column, SortOptions::default().nulls_last())?);
             }
         }
         let order = |&a: &u32, &b: &u32| {
