@@ -14,6 +14,9 @@ use crate::schema::Kind;
 use crate::time::{DAY, Instant, SECOND};
 use crate::{Host, Result};
 
+/// A level is chosen only if at least one in so many rows has it.
+const RAREST: usize = 200;
+
 /// The type without encodings, and with one type for text and one for bytes.
 pub(crate) fn plain_type(data_type: &DataType) -> DataType {
     use DataType::*;
@@ -156,6 +159,20 @@ impl Categories {
             levels: StringViewArray::from_iter_values(levels.iter().map(|level| level.0)),
             dates: dates.iter().any(|&date| date != Instant::ALWAYS).then_some(dates),
         })
+    }
+
+    /// Up to `count` of the commonest levels among these rows. Rare ones are left out, as is the second of
+    /// just two.
+    pub fn commonest(&self, rows: impl Iterator<Item = usize>, count: usize) -> Vec<String> {
+        let mut counts = vec![0; self.levels.len()];
+        rows.filter(|&row| self.codes[row] != u32::MAX).for_each(|row| counts[self.codes[row] as usize] += 1);
+        let (total, distinct) =
+            (counts.iter().sum::<usize>(), counts.iter().filter(|&&rows| rows > 0).count());
+        let is_common = |&code: &usize| counts[code] > 1 && counts[code] * RAREST >= total;
+        let mut common: Vec<_> = (0..counts.len()).filter(is_common).collect();
+        common.sort_by_key(|&code| std::cmp::Reverse(counts[code]));
+        common.truncate(if distinct > 2 { count } else { distinct.saturating_sub(1) });
+        common.into_iter().map(|code| self.levels.value(code).to_owned()).collect()
     }
 
     /// What [`Values::get`] gives for this text, if it occurs.

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use crate::column::{Values, instants, plain, plain_type};
 use crate::error::refuse;
 use crate::keys::{DANGLING, KeyIndex, NO_KEY};
+use crate::plan::Levels;
 use crate::schema::{Link, Schema};
 use crate::time::Instant;
 use crate::{Held, Host, Result};
@@ -30,6 +31,9 @@ pub struct Database<'a> {
     parents: HashMap<Link, Arc<Vec<u32>>>,
     groups: HashMap<Link, Arc<Groups>>,
     values: HashMap<(usize, usize), Arc<Values>>,
+    pub(crate) chosen: Levels,
+    /// Rows after this have no say in the choice of levels.
+    pub(crate) as_of: Option<Instant>,
     /// The memory of the Arrow columns, and of all that outlives them.
     input: Vec<Held>,
     pub(crate) held: Vec<Held>,
@@ -56,8 +60,8 @@ impl Groups {
 impl<'a> Database<'a> {
     /// A database without tables.
     pub fn new(schema: &'a Schema, host: &'a dyn Host) -> Self {
-        let (columns, times, parents, groups, values, input, held) = Default::default();
-        Self { schema, host, columns, times, parents, groups, values, input, held }
+        let (columns, times, parents, groups, values, chosen, input, held) = Default::default();
+        Self { schema, host, columns, times, parents, groups, values, chosen, as_of: None, input, held }
     }
 
     /// Adds the table at this position. Its columns have the names that the schema gives them.
@@ -241,6 +245,21 @@ impl<'a> Database<'a> {
             self.values.insert((table, at), values.into());
         }
         Ok(self.values[&(table, at)].clone())
+    }
+
+    /// The levels whose shares are taken.
+    pub(crate) fn levels(&mut self, table: usize, at: usize) -> Result<&[String]> {
+        let column = &self.schema.tables()[table].columns[at];
+        if column.open > 0
+            && !self.chosen.contains_key(&(table, at))
+            && let Values::Categories(all) = &*self.values(table, at)?
+        {
+            let (times, end) = (self.times(table)?, self.as_of.unwrap_or(Instant::NEVER));
+            let rows =
+                (0..self.rows(table)).filter(|&row| times.as_ref().is_none_or(|times| times[row] <= end));
+            self.chosen.insert((table, at), all.commonest(rows, column.open));
+        }
+        Ok(self.chosen.get(&(table, at)).unwrap_or(&column.levels))
     }
 }
 

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::column::Values;
 use crate::database::{Database, Times};
 use crate::keys::KeyIndex;
-use crate::plan::Plan;
+use crate::plan::{Levels, Plan};
 use crate::recipe::{Hop, Output, Value};
 use crate::route::{Ask, Route};
 use crate::schema::Kind;
@@ -31,13 +31,22 @@ pub struct Flattener {
     routes: Vec<(Route, Vec<usize>)>,
     /// For each feature, with its levels if it is a category.
     outputs: Vec<(Output, Option<StringViewArray>)>,
+    levels: Levels,
+    as_of: Option<Instant>,
     end: Option<Instant>,
     _held: Vec<Held>,
 }
 
 impl Flattener {
     /// `database` holds what the plan [reads](Plan::reads), and `key` describes the rows' key columns.
-    pub fn new(plan: &Plan, mut database: Database, key: &[FieldRef]) -> Result<Self> {
+    /// Nothing after `as_of` is seen.
+    pub fn new(
+        plan: &Plan,
+        mut database: Database,
+        key: &[FieldRef],
+        as_of: Option<Instant>,
+    ) -> Result<Self> {
+        database.as_of = as_of;
         let (schema, entity) = (plan.schema(), plan.settings().entity);
         let table = &schema.tables()[entity];
         let typed: Vec<_> = key.iter().map(|field| (field.name().clone(), field.data_type())).collect();
@@ -73,8 +82,15 @@ impl Flattener {
             outputs,
             times: database.times(entity)?,
             end: database.end(),
+            levels: database.chosen,
+            as_of,
             _held: database.held,
         })
+    }
+
+    /// What was chosen for the plan's [open levels](Plan::with_open_levels).
+    pub fn levels(&self) -> &Levels {
+        &self.levels
     }
 
     /// The latest time in the tables that were read.
@@ -82,17 +98,11 @@ impl Flattener {
         self.end
     }
 
-    /// The features of each row from what lies strictly before its time, and not after `as_of`. A row
-    /// whose time is [`Instant::NEVER`] gets NULLs.
-    pub fn flatten(
-        &self,
-        key: &[ArrayRef],
-        times: &[Instant],
-        as_of: Option<Instant>,
-        host: &dyn Host,
-    ) -> Result<Vec<ArrayRef>> {
+    /// The features of each row from what lies strictly before its time. A row whose time is
+    /// [`Instant::NEVER`] gets NULLs.
+    pub fn flatten(&self, key: &[ArrayRef], times: &[Instant], host: &dyn Host) -> Result<Vec<ArrayRef>> {
         let _held = host.reserve(times.len() * (64 + 24 * self.outputs.len()))?;
-        let cutoff = |row: usize| as_of.map_or(times[row], |as_of| times[row].min(as_of.next()));
+        let cutoff = |row: usize| self.as_of.map_or(times[row], |as_of| times[row].min(as_of.next()));
         let entities = self.entities.find(&self.key_names, key, host)?;
         // Rows of one time share their parents' aggregates.
         let mut order: Vec<_> = (0..times.len()).filter(|&row| times[row] != Instant::NEVER).collect();

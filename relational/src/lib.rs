@@ -29,7 +29,7 @@ pub use error::{Error, Result};
 pub use flatten::Flattener;
 pub use host::{Held, Host};
 pub use keys::check_unique;
-pub use plan::{MAX_DEPTH, MAX_FEATURES, Plan, Settings, Skipped};
+pub use plan::{Levels, MAX_DEPTH, MAX_FEATURES, Plan, Settings, Skipped};
 pub use primitives::Primitives;
 pub use recipe::Feature;
 pub use schema::{Column, ForeignKey, Kind, Link, Schema, Table};

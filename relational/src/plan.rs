@@ -1,6 +1,6 @@
 //! Lists the features that a schema allows, and keeps those that the budget has room for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::Result;
 use crate::error::refuse;
 use crate::primitives::{Place, Primitives, Subject};
 use crate::recipe::{Feature, Hop, Output, Over, Value};
-use crate::schema::{Link, Reads, Schema};
+use crate::schema::{Kind, Link, Reads, Schema};
 use crate::time::Span;
 
 /// The most hops from a row to a value.
@@ -32,6 +32,9 @@ pub struct Settings {
     /// The feature budget.
     pub max_features: usize,
 }
+
+/// The levels chosen for open columns, by the positions of table and column.
+pub type Levels = BTreeMap<(usize, usize), Vec<String>>;
 
 /// Something that gives no feature.
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +113,30 @@ impl Plan {
         self.features.retain(keep);
     }
 
+    /// The plan with shares of up to `count` levels, yet to be chosen, for each category that has none.
+    pub fn with_open_levels(&self, count: usize) -> Result<Self> {
+        let mut schema = self.schema.clone();
+        for table in 0..schema.tables().len() {
+            let columns = schema.columns_mut(table).iter_mut();
+            columns.filter(|c| c.kind == Kind::Category && c.levels.is_empty()).for_each(|c| c.open = count);
+        }
+        Ok(Self::new(schema, self.settings)?.0)
+    }
+
+    /// Keeps the levels that a [`Flattener`](crate::Flattener) chose, and returns the features that got none.
+    pub fn fix_levels(&mut self, chosen: &Levels) -> Vec<Feature> {
+        for (&(table, at), levels) in chosen {
+            let column = &mut self.schema.columns_mut(table)[at];
+            (column.levels, column.open) = (levels.clone(), 0);
+        }
+        let (schema, entity) = (&self.schema, self.settings.entity);
+        let is_unused = |feature: &mut Feature| {
+            let columns = &schema.tables()[feature.table(schema, entity)].columns;
+            matches!(feature.value, Value::Is(at, level) if level >= columns[at].levels.len())
+        };
+        self.features.extract_if(.., is_unused).collect()
+    }
+
     /// The columns that are needed of each table; none if the table is not.
     pub fn reads(&self) -> Vec<Vec<String>> {
         let mut reads = Reads::new(&self.schema);
@@ -142,8 +169,7 @@ impl Plan {
                 && feature.hops.iter().all(|hop| exists(hop.link()))
                 && match feature.value {
                     Value::Row | Value::Time => true,
-                    Value::Column(at) => at < columns().len(),
-                    Value::Is(at, level) => columns().get(at).is_some_and(|c| level < c.levels.len()),
+                    Value::Column(at) | Value::Is(at, _) => at < columns().len(),
                 }
         };
         if entity >= tables.len()
@@ -181,7 +207,7 @@ impl Walk<'_> {
         let mut found = Vec::new();
         for (at, column) in schema.tables()[table].columns.iter().enumerate() {
             found.push(leaf(Value::Column(at), column.kind.into()));
-            let levels = (0..column.levels.len()).filter(|_| nested);
+            let levels = (0..column.levels.len().max(column.open)).filter(|_| nested);
             found.extend(levels.map(|level| leaf(Value::Is(at, level), Output::Number)));
         }
         for link in schema.links_from(table).filter(|&link| Some(link) != back) {
@@ -222,7 +248,8 @@ impl Walk<'_> {
                 (_, Value::Is(..)) if hops.iter().all(|hop| matches!(hop, Hop::Parent(_))) => Subject::Level,
                 _ => Subject::Value(*output),
             };
-            let place = Place { history, nested, shared: keeps_changing(hops) };
+            let place =
+                Place { history, nested, labels: child.horizon.is_some(), shared: keeps_changing(hops) };
             let choices = self.settings.primitives.choices(subject, place, self.settings.horizon);
             found.extend(choices.into_iter().map(|(function, over, rank)| {
                 debug_assert!(!nested || !matches!(over, Over::Window(_)));

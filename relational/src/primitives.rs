@@ -35,11 +35,14 @@ pub(crate) struct Place {
     pub history: bool,
     /// It is under another aggregate.
     pub nested: bool,
+    /// The rows are past labels.
+    pub labels: bool,
     /// Its subject is an aggregate over a parent that other entities share, which keeps changing.
     pub shared: bool,
 }
 
-/// An aggregate and its rank. A feature's rank is the sum along its recipe, and low ranks are kept.
+/// An aggregate and its rank. A feature's rank is the sum along its recipe, and low ranks are kept. They
+/// follow from the validation splits of the tasks in docs/relational.md.
 pub(crate) type Choice = (Function, Over, u8);
 
 impl Primitives {
@@ -48,10 +51,12 @@ impl Primitives {
             return classic(subject).iter().map(|&function| (function, All, 0)).collect();
         }
         let mut choices = match (place.nested, place.shared) {
+            (false, false) if place.labels => past_labels(subject),
             (false, false) => outermost(subject, horizon),
             (true, false) => nested(subject),
             // Anything but the newest row's would cost each row its whole history.
-            (_, true) => vec![(Last, Newest(1), 1)],
+            (_, true) if place.history => vec![(Last, Newest(1), 1)],
+            (_, true) => classic(subject).iter().take(1).map(|&function| (function, All, 2)).collect(),
         };
         if !place.history {
             choices.retain(|&(_, over, _)| over == All);
@@ -77,30 +82,40 @@ fn outermost(subject: Subject, horizon: Option<Span>) -> Vec<Choice> {
     match subject {
         Subject::Rows => vec![(Count, All, 0), (Count, short, 0), (Count, medium, 0), (Count, long, 0)],
         Subject::Time => {
-            vec![(Max, All, 0), (Min, All, 0), (Min, Newest(3), 1), (Min, Newest(10), 1), (Mean, All, 2)]
+            vec![(Max, All, 0), (Min, All, 0), (Min, Newest(3), 2), (Min, Newest(10), 4), (Mean, All, 5)]
         }
-        Subject::Level => vec![(Mean, All, 1), (Mean, Newest(10), 1)],
+        Subject::Level => vec![(Mean, All, 3), (Sum, short, 3), (Mean, Newest(10), 5)],
         Subject::Value(Output::Number | Output::Count) => vec![
             (Last, Newest(1), 1),
-            (Mean, All, 1),
+            (Sum, short, 1),
+            (Mean, All, 2),
             (Mean, Newest(3), 2),
-            (Mean, Newest(10), 2),
-            (Sum, short, 2),
-            (Sum, medium, 2),
-            (Sum, long, 2),
-            (Mean, short, 2),
-            (Mean, medium, 2),
-            (Mean, long, 2),
-            (Sum, All, 3),
             (Max, All, 3),
-            (Min, All, 3),
-            (Std, All, 3),
+            (Mean, medium, 4),
+            (Sum, medium, 5),
+            (Sum, All, 5),
+            (Mean, Newest(10), 6),
+            (Mean, short, 6),
+            (Mean, long, 6),
+            (Min, All, 6),
+            (Std, All, 6),
+            (Sum, long, 7),
         ],
         Subject::Value(Output::Category) => {
-            vec![(Last, Newest(1), 1), (Mode, All, 2), (Distinct, All, 2), (ModeShare, All, 3)]
+            vec![(Last, Newest(1), 1), (Mode, All, 3), (Distinct, All, 3), (ModeShare, All, 6)]
         }
-        Subject::Value(Output::Age) => vec![(Last, Newest(1), 2), (Max, All, 3)],
+        Subject::Value(Output::Age) => vec![(Last, Newest(1), 2), (Max, All, 4)],
         Subject::Value(Output::Identity) => vec![(Distinct, All, 2)],
+    }
+}
+
+fn past_labels(subject: Subject) -> Vec<Choice> {
+    match subject {
+        Subject::Rows => vec![(Count, All, 0)],
+        Subject::Level => vec![(Mean, All, 1)],
+        Subject::Value(Output::Number) => vec![(Last, Newest(1), 0), (Mean, All, 0), (Mean, Newest(3), 0)],
+        Subject::Value(Output::Category) => vec![(Last, Newest(1), 0), (Mode, All, 0)],
+        Subject::Time | Subject::Value(_) => Vec::new(),
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) enum Value {
     /// The time that it takes from its parents.
     Time,
     Column(usize),
-    /// 1 if the column holds the level at this position, else 0.
+    /// 1 if the column holds the level at this position, else 0; missing if there is no such level.
     Is(usize, usize),
 }
 
@@ -174,7 +174,10 @@ impl Feature {
             Value::Row => None,
             Value::Time => Some("time".to_owned()),
             Value::Column(at) => Some(columns[at].name.clone()),
-            Value::Is(at, level) => Some(format!("{} = '{}'", columns[at].name, columns[at].levels[level])),
+            Value::Is(at, level) => Some(match columns[at].levels.get(level) {
+                Some(text) => format!("{} = '{text}'", columns[at].name),
+                None => format!("{} = #{}", columns[at].name, level + 1),
+            }),
         };
         for hop in self.hops.iter().rev() {
             let table = hop.name(schema);

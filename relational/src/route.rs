@@ -41,6 +41,7 @@ pub(crate) enum Leaf {
     Row,
     Values(Arc<Values>),
     Is(Arc<Values>, Option<f64>),
+    Missing,
 }
 
 impl Route {
@@ -111,10 +112,11 @@ impl Leaf {
             Value::Time => Self::Values(Values::Instants(database.times(table)?.unwrap_or_default()).into()),
             Value::Column(at) => Self::Values(database.values(table, at)?),
             Value::Is(at, level) => {
-                let (values, text) =
-                    (database.values(table, at)?, &database.schema.tables()[table].columns[at].levels[level]);
-                let code = if let Values::Categories(all) = &*values { all.code_of(text) } else { None };
-                Self::Is(values, code)
+                let values = database.values(table, at)?;
+                match (database.levels(table, at)?.get(level), &*values) {
+                    (Some(text), Values::Categories(all)) => Self::Is(values.clone(), all.code_of(text)),
+                    _ => Self::Missing,
+                }
             }
         })
     }
@@ -122,6 +124,7 @@ impl Leaf {
     fn values(&self, asks: &[Ask]) -> Vec<f64> {
         let value = |row: u32, cutoff| match self {
             Self::Row => row.into(),
+            Self::Missing => f64::NAN,
             Self::Values(values) => values.get(row as usize, cutoff),
             Self::Is(values, code) => match values.get(row as usize, cutoff) {
                 value if value.is_nan() => value,
@@ -133,7 +136,7 @@ impl Leaf {
 
     fn shown(&self, row: usize) -> Instant {
         match self {
-            Self::Row => Instant::ALWAYS,
+            Self::Row | Self::Missing => Instant::ALWAYS,
             Self::Values(values) | Self::Is(values, _) => values.shown(row),
         }
     }

@@ -44,6 +44,16 @@ pub struct Column {
     /// The categories whose shares are features.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<String>,
+    /// In place of `levels`: so many of the commonest categories, which the data decides.
+    #[serde(skip)]
+    pub open: usize,
+}
+
+impl Column {
+    /// A column without levels.
+    pub fn new(name: &str, kind: Kind) -> Self {
+        Self { name: name.to_owned(), kind, coded: false, levels: Vec::new(), open: 0 }
+    }
 }
 
 /// Columns that refer to the primary key of another table, or of their own.
@@ -123,6 +133,10 @@ impl Schema {
     /// The tables, in the order that they were given.
     pub fn tables(&self) -> &[Table] {
         &self.0
+    }
+
+    pub(crate) fn columns_mut(&mut self, table: usize) -> &mut [Column] {
+        &mut self.0[table].columns
     }
 
     /// The foreign key that a link stands for.

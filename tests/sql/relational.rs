@@ -9,13 +9,18 @@ crate::slt::files!(
     relational_flatten,
     relational_keys,
     relational_labels,
-    relational_leaks
+    relational_leaks,
+    relational_levels
 );
 
 /// Customers, orders and items with NULL and dangling keys, and rows to flatten. Times are whole days.
 async fn shop(session: &Session, seed: u64, orders: usize) {
     let draw = |stream: u64, below: usize| {
-        format!("(value * value % 9973 * {} + value * {}) % 10007 % {below}", 31 * seed + stream, 7 * stream + seed)
+        format!(
+            "(value * value % 9973 * {} + value * {}) % 10007 % {below}",
+            31 * seed + stream,
+            7 * stream + seed
+        )
     };
     let day = |stream| format!("to_timestamp({} * 86400)", draw(stream, 90));
     let script = format!(
@@ -81,14 +86,15 @@ async fn flatten_equals_a_plain_join() {
 async fn labels_equal_a_plain_join() {
     let session = Session::new().await;
     shop(&session, 4, 90).await;
-    let labels = "SELECT key, to_unixtime(time), label FROM tabpfn_labels(entity => 'customers', events => 'orders',
+    let labels =
+        "SELECT key, to_unixtime(time), label FROM tabpfn_labels(entity => 'customers', events => 'orders',
                     label => 'count(*)', horizon => '10 days', every => '3 days', active => '8 days')
                   WHERE label IS NOT NULL ORDER BY 1, 2";
     let joined = "WITH days AS (SELECT customer, to_unixtime(placed) / 86400 AS day FROM orders),
                     starts AS (SELECT last - 10 - 3 * value AS start FROM (SELECT max(day) AS last FROM days), range(40))
                   SELECT id, start * 86400, count(*) FILTER (WHERE day >= start AND day < start + 10)
                   FROM customers JOIN days ON customer = id CROSS JOIN starts GROUP BY id, start
-                  HAVING bool_or(day < start AND day >= start - 8) ORDER BY 1, 2";
+                  HAVING bool_or(day < start AND day >= start - 8) ORDER BY id, start";
     let (labels, joined) = (session.run(labels).await, session.run(joined).await);
     assert_eq!(labels.columns(), joined.columns());
     assert!(labels.num_rows() > 50);

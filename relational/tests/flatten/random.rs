@@ -28,7 +28,7 @@ pub fn schema(rng: &mut Rng) -> Schema {
     let table = |(name, _, parents): (&str, i64, &[usize])| {
         let timed = matches!(name, "orders" | "returns" | "labels")
             || (matches!(name, "customers" | "products") && rng.bool());
-        let column = |name: &str, kind, levels| Column { name: name.into(), kind, coded: false, levels };
+        let column = |name: &str, kind, levels| Column { levels, ..Column::new(name, kind) };
         let mut columns = vec![
             column("number", Kind::Number, vec![]),
             column("text", Kind::Category, vec!["1".into()]),
@@ -128,11 +128,11 @@ impl Data {
                 .unwrap();
         }
         let flattener =
-            Flattener::new(plan, database, &[Field::new("id", DataType::Int64, true).into()]).unwrap();
+            Flattener::new(plan, database, &[Field::new("id", DataType::Int64, true).into()], None).unwrap();
         let rows: Vec<_> =
             asks.iter().map(|&(id, time)| Row { id, time: Some(time), ..Row::default() }).collect();
         let times = instants("time", &column(&rows, "time"), &Unlimited).unwrap();
-        flattener.flatten(&[column(&rows, "id")], &times, None, &Unlimited).unwrap()
+        flattener.flatten(&[column(&rows, "id")], &times, &Unlimited).unwrap()
     }
 }
 

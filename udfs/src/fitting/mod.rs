@@ -152,6 +152,7 @@ impl Fitting {
         );
         let memory = MemoryConsumer::new("TabPFN model").register(context.memory_pool());
         let rows = Arc::new(Rows { batches: collect(rows, &memory, context).await?, schema, memory });
+        self.related.iter().for_each(|related| related.exclude_unused(&mut options));
 
         let mut depth = self.related.as_ref().map(|related| related.flattening.depth().to_string());
         if let Some(related) = self.related.as_ref().filter(|related| related.chooses_depth) {

@@ -41,9 +41,10 @@ impl Related {
         options: &mut FitOptions,
     ) -> Result<Option<Self>> {
         let depth = if call.has("entity") { call.option::<CountOrAuto>("depth")? } else { None };
-        let Some(mut flattening) = Flattening::parse(call, tabpfn, rows, Some(&options.target))? else {
+        let Some(flattening) = Flattening::parse(call, tabpfn, rows, Some(&options.target))? else {
             return Ok(None);
         };
+        let mut flattening = flattening.with_open_levels()?;
         let chooses_depth = matches!(depth, Some(CountOrAuto(None)));
         if let Some(CountOrAuto(depth)) = depth {
             flattening = flattening.at_depth(depth.unwrap_or(*AUTO_DEPTHS.end()))?;
@@ -57,6 +58,12 @@ impl Related {
             options.exclude.extend_from_slice(&flattening.key);
         }
         Ok(Some(Self { flattening, chooses_depth }))
+    }
+
+    /// Leaves out the shares for which the data had no level. The training rows must have been read.
+    pub fn exclude_unused(&self, options: &mut FitOptions) {
+        let unused = self.flattening.clone().fix_levels();
+        options.exclude.extend(unused.iter().map(|feature| feature.name().to_owned()));
     }
 
     /// Each depth worth trying, with the features that lie deeper.
@@ -75,14 +82,19 @@ impl Related {
         let used = fit.columns().iter().filter(|column| column.role == "feature");
         let (used, mut flattening): (HashSet<_>, _) =
             (used.map(|column| column.name.as_str()).collect(), self.flattening.clone());
+        flattening.fix_levels();
         flattening.retain(|feature| used.contains(feature.name()));
-        let note =
-            format!("{} features come from related tables, to depth {depth}", flattening.features().len());
+        let mut notes = flattening.notes_on_levels();
+        let count = flattening.features().len();
+        notes.insert(0, format!("{count} features come from related tables, to depth {depth}"));
         let history = flattening.history(schema, rows)?;
         let history = history.map(|rows| copy_rows(std::slice::from_ref(&rows), 0..rows.num_rows()));
         let description =
             serde_json::to_string(&flattening).map_err(|cause| exec_datafusion_err!("{cause}"))?;
-        fit.attach(Attachment { description, rows: history.transpose().map_err(at_execution)? }, note);
+        fit.attach(
+            Attachment { description, rows: history.transpose().map_err(at_execution)? },
+            notes.join("; "),
+        );
         Ok(())
     }
 }

@@ -205,9 +205,17 @@ impl Reader for Flatten {
                 database.insert(flattening.tables.len(), &history.schema(), &[history])?;
             }
             let key = flattening.key.iter().map(|name| Ok(schema.fields()[schema.index_of(name)?].clone()));
-            Flattener::new(&flattening.plan, database, &key.collect::<Result<Vec<_>, Error>>()?)
+            Flattener::new(
+                &flattening.plan,
+                database,
+                &key.collect::<Result<Vec<_>, Error>>()?,
+                flattening.as_of,
+            )
         };
         let (flattener, this) = (Arc::new(work.compute(prepare).await?), self.clone());
+        if matches!(self.usage, Use::Training) {
+            self.flattening.chosen.lock().clone_from(flattener.levels());
+        }
 
         let step = (BATCH_VALUES / output.fields().len()).max(1);
         let pieces = rows.map_ok(move |batch| {
@@ -252,6 +260,6 @@ impl Flatten {
                 )));
             }
         }
-        flattener.flatten(&key.iter().map(column).collect::<Result<Vec<_>, Error>>()?, &times, *as_of, host)
+        flattener.flatten(&key.iter().map(column).collect::<Result<Vec<_>, Error>>()?, &times, host)
     }
 }

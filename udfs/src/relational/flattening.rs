@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{cast, concat_batches, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema as Fields};
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tabpfn_engine::{ColumnIndex, listed};
 use tabpfn_relational::{
-    Column, Feature, ForeignKey, Instant, Kind, Plan, Primitives, Schema, Settings, Skipped, Span, Table,
+    Column, Feature, ForeignKey, Instant, Kind, Levels, Plan, Primitives, Schema, Settings, Skipped, Span,
+    Table,
 };
 
 use super::windows::HORIZON_NOTE;
@@ -22,11 +25,13 @@ use crate::session::TabPfn;
 
 const DEFAULT_DEPTH: usize = 2;
 /// The default budgets: what a model can use, and what deep feature synthesis asks for.
-const DEFAULT_FEATURES: usize = 200;
+const DEFAULT_FEATURES: usize = 128;
 const CLASSIC_FEATURES: usize = 2_000;
+/// The most levels of one category that a fit chooses.
+const OPEN_LEVELS: usize = 6;
 
 /// All that is needed to give rows the same features in any session that has the tables.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Flattening {
     pub(super) plan: Plan,
     /// For each table of the plan but the past labels, which come last.
@@ -37,6 +42,9 @@ pub(crate) struct Flattening {
     /// Set if past labels are features.
     pub(super) target: Option<String>,
     pub as_of: Option<Instant>,
+    /// Where a run of [`Self::training`] leaves the levels that it chose.
+    #[serde(skip)]
+    pub(super) chosen: Arc<Mutex<Levels>>,
 }
 
 /// Takes the options that shape the features, and plans them. `Skipped` lists all that gives none.
@@ -116,7 +124,7 @@ impl Flattening {
             }
         }
         let (plan, _) = plan_features(call, snapshot, horizon)?;
-        Ok(Some(Self { plan, tables, key, time, target: history, as_of }))
+        Ok(Some(Self { plan, tables, key, time, target: history, as_of, chosen: Arc::default() }))
     }
 
     /// The features, shallow ones first. Each tells its name, field and depth.
@@ -136,6 +144,31 @@ impl Flattening {
     pub fn at_depth(&self, depth: usize) -> Result<Self> {
         let settings = Settings { depth, ..self.plan.settings() };
         Ok(Self { plan: Plan::new(self.plan.schema().clone(), settings).map_err(refused)?.0, ..self.clone() })
+    }
+
+    /// Adds shares of the commonest levels of each category that has none declared. They depend on the whole
+    /// of the data, so they suit only a fit, which keeps them.
+    pub fn with_open_levels(self) -> Result<Self> {
+        Ok(Self { plan: self.plan.with_open_levels(OPEN_LEVELS).map_err(refused)?, ..self })
+    }
+
+    /// Keeps the levels that the training rows were flattened with, and returns the features that got none.
+    pub fn fix_levels(&mut self) -> Vec<Feature> {
+        self.plan.fix_levels(&self.chosen.lock())
+    }
+
+    /// What `#1`, `#2` and so on stand for.
+    pub fn notes_on_levels(&self) -> Vec<String> {
+        let note = |(&(table, at), levels): (&(usize, usize), &Vec<String>)| {
+            let table = &self.plan.schema().tables()[table];
+            format!(
+                "the levels of {}.{}, from #1 on, are {}",
+                table.name,
+                table.columns[at].name,
+                listed(levels)
+            )
+        };
+        self.chosen.lock().iter().filter(|(_, levels)| !levels.is_empty()).map(note).collect()
     }
 
     /// Drops features, and with them the need for their tables and columns. The others keep their values.
@@ -193,14 +226,13 @@ fn past_labels(key: &[String], time: &str, target: &Field, horizon: Span) -> Res
     let Some(kind) = Kind::of(data_type).or(data_type.is_null().then_some(Kind::Number)) else {
         return plan_err!("the target '{}' is {data_type}, which cannot be a label", target.name());
     };
-    let column = |name: &str, kind| Column { name: name.to_owned(), kind, coded: false, levels: Vec::new() };
     Ok(Table {
         name: "past_labels".to_owned(),
         primary_key: Vec::new(),
         time: Some(time.to_owned()),
         horizon: Some(horizon),
         foreign_keys: vec![ForeignKey { columns: key.to_vec(), parent: 0, gives_time: false }],
-        columns: vec![column(time, Kind::Instant), column(target.name(), kind)],
+        columns: vec![Column::new(time, Kind::Instant), Column::new(target.name(), kind)],
     })
 }
 

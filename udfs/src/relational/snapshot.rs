@@ -106,10 +106,9 @@ impl Snapshot {
             };
             match kind {
                 Ok(kind) => table.columns.push(Column {
-                    name: field.name().clone(),
-                    kind: if levels.is_some() { Kind::Category } else { kind },
                     coded: levels.is_some() && kind != Kind::Category,
                     levels: levels.map(|(_, levels)| levels.clone()).unwrap_or_default(),
+                    ..Column::new(field.name(), if levels.is_some() { Kind::Category } else { kind })
                 }),
                 Err(why) => self.skipped.push(Skipped { name: format!("{name}.{}", field.name()), why }),
             }
