@@ -8,7 +8,8 @@ mod statements;
 pub use datafusion;
 pub use statements::{Script, sql};
 pub use tabpfn_engine::{
-    ColumnReport, Device, Error, EvaluateOptions, ExplainOptions, Fit, FitOptions, Job, Metric, Model, Point,
-    Precision, PredictOptions, SavedModel, Score, Summary, Task, Weights, is_missing_marker,
+    ColumnReport, Device, Distill, DistillOptions, Error, EvaluateOptions, ExplainOptions, Fidelity, Fit,
+    FitOptions, Job, Metric, Model, Point, Precision, PredictOptions, SavedModel, Score, StudentKind,
+    Summary, Task, Weights, is_missing_marker,
 };
 pub use tabpfn_udfs::{Progress, TabPfn, extension_planner, install, register};

@@ -36,6 +36,7 @@ impl Fit {
     /// An upper bound on what [`Self::plan`] allocates for a table of this size.
     pub fn planning_bytes(rows: usize, columns: usize) -> usize {
         rows * (columns + 6 + 3 * rayon::current_num_threads().min(columns)) * size_of::<f64>()
+            + crate::screening::bytes(rows, columns)
     }
 
     /// Reads `batches`, which have `schema`, and loads the weights if this is their first use. Columns

@@ -47,7 +47,8 @@ impl Learner {
             notes.push("the target has one value, which is always predicted".into());
             return Ok(Plan { rows, members: Vec::new(), notes });
         }
-        let (members, more) = plan::members(&self.pretrained.recipe, &self.table, &rows, self.request, job)?;
+        let (members, more) =
+            plan::screened_members(&self.pretrained, &self.table, &rows, self.request, job)?;
         notes.extend(more);
         Ok(Plan { rows, members, notes })
     }

@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+mod boosting;
 mod checkpoint;
 mod ensemble;
 mod error;
@@ -26,6 +27,7 @@ mod preprocess;
 #[doc(hidden)]
 pub mod pretraining;
 mod saved;
+mod screening;
 mod stats;
 mod student;
 mod table;
@@ -42,6 +44,7 @@ pub use ops::{Device, Precision};
 pub use options::{FitOptions, MAX_ESTIMATORS, MAX_FEATURES, Selection, Task};
 pub use output::{Point, PredictOptions};
 pub use saved::{SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
+pub use student::{Distill, DistillOptions, Fidelity, StudentKind};
 pub use table::spelling::is_missing_marker;
 pub use table::{ColumnIndex, ColumnReport, latest_date, read_dates};
 pub use training::{Attachment, copy_rows};

@@ -8,7 +8,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::preprocess::Shuffler;
 use crate::preprocess::recipe::{Recipe, RowSample, TargetTransform};
+use crate::screening::Focus;
 use crate::table::{Table, pick};
+use crate::weights::Pretrained;
 use crate::{Job, Result};
 
 /// How far the member count is raised to cover a wide table.
@@ -46,7 +48,8 @@ pub(crate) struct Request {
     pub seed: u64,
 }
 
-/// Plans an ensemble on `rows` of the table, which ascend, with notes on what it leaves out.
+/// Plans an ensemble on `rows` of the table, which ascend, with notes on what it leaves out. No label has a
+/// say in which features a member takes.
 pub(crate) fn members(
     recipe: &Recipe,
     table: &Table,
@@ -55,31 +58,57 @@ pub(crate) fn members(
     job: &Job,
 ) -> Result<(Vec<MemberPlan>, Vec<String>)> {
     job.check()?;
+    let (plans, width) = (deal_rows(recipe, table, rows, request), table.columns.len());
+    let sharing =
+        plans.iter().any(|plan| plan.features.len() < width).then(|| match width - used_features(&plans) {
+            0 => "the members share out the features".into(),
+            unused => format!("{unused} of {width} features go unused; raise estimators to cover them"),
+        });
+    let notes = row_note(&plans, rows).into_iter().chain(sharing).collect();
+    Ok((plans, notes))
+}
+
+/// As [`members`], but on the most important features of a table that has too many.
+pub(crate) fn screened_members(
+    pretrained: &Pretrained,
+    table: &Table,
+    rows: &[usize],
+    mut request: Request,
+    job: &Job,
+) -> Result<(Vec<MemberPlan>, Vec<String>)> {
+    let (recipe, width) = (&pretrained.recipe, table.columns.len());
+    let rng = &mut ChaCha8Rng::seed_from_u64(!request.seed);
+    let Some(focus) = Focus::choose(pretrained, table, rows, request.classes, rng, job)? else {
+        return members(recipe, table, rows, request, job);
+    };
+    request.members = request.members.or(focus.members());
+    let mut plans = deal_rows(recipe, table, rows, request);
+    let budgets: Vec<_> = plans.iter().map(|plan| recipe.views[plan.view].feature_budget()).collect();
+    plans.iter_mut().zip(focus.deal(&budgets, rng)).for_each(|(plan, features)| plan.features = features);
+    let screening = format!("{focus} ({} of {width} features are used)", used_features(&plans));
+    let notes = row_note(&plans, rows).into_iter().chain([screening]).collect();
+    Ok((plans, notes))
+}
+
+fn deal_rows(recipe: &Recipe, table: &Table, rows: &[usize], request: Request) -> Vec<MemberPlan> {
     let Request { classes, members, row_limit, seed } = request;
     let (width, labels) = (table.columns.len(), pick(&table.labels, rows));
     let members = members.unwrap_or_else(|| default_members(recipe, width));
     let context_rows = context_rows(recipe, rows.len(), classes, row_limit);
     let mut plans = deal(recipe, &labels, width, classes, members, context_rows, seed);
     plans.iter_mut().for_each(|plan| plan.rows = pick(rows, &plan.rows));
-    let notes = sampling_notes(&plans, rows.len(), width);
-    Ok((plans, notes))
+    plans
 }
 
-fn sampling_notes(plans: &[MemberPlan], rows: usize, width: usize) -> Vec<String> {
-    let (mut notes, taken) = (Vec::new(), plans[0].rows.len());
-    if taken < rows {
-        notes.push(format!(
-            "each member takes its own stratified sample of {taken} rows (see max_context_rows)"
-        ));
-    }
-    if plans.iter().any(|plan| plan.features.len() < width) {
-        let used: std::collections::HashSet<_> = plans.iter().flat_map(|plan| &plan.features).collect();
-        notes.push(match width - used.len() {
-            0 => "the members share out the features".into(),
-            unused => format!("{unused} of {width} features go unused; raise estimators to cover them"),
-        });
-    }
-    notes
+fn row_note(plans: &[MemberPlan], rows: &[usize]) -> Option<String> {
+    let taken = plans[0].rows.len();
+    (taken < rows.len()).then(|| {
+        format!("each member takes its own stratified sample of {taken} rows (see max_context_rows)")
+    })
+}
+
+fn used_features(plans: &[MemberPlan]) -> usize {
+    plans.iter().flat_map(|plan| &plan.features).collect::<std::collections::HashSet<_>>().len()
 }
 
 fn default_members(recipe: &Recipe, features: usize) -> usize {
@@ -172,18 +201,18 @@ fn class_codes(shuffle: bool, classes: usize, members: usize, rng: &mut ChaCha8R
 }
 
 /// Hands out items round-robin: none comes twice before all have come once.
-struct Pool {
+pub(crate) struct Pool {
     items: Range<usize>,
     waiting: Vec<usize>,
 }
 
 impl Pool {
-    fn new(items: Range<usize>) -> Self {
+    pub fn new(items: Range<usize>) -> Self {
         Self { items, waiting: Vec::new() }
     }
 
     /// Up to `count` distinct items, in ascending order.
-    fn draw(&mut self, count: usize, rng: &mut ChaCha8Rng) -> Vec<usize> {
+    pub fn draw(&mut self, count: usize, rng: &mut ChaCha8Rng) -> Vec<usize> {
         if count >= self.items.len() {
             return self.items.clone().collect();
         }

@@ -1,20 +1,66 @@
-//! A small model that imitates a teacher.
+//! Students: small models that imitate a teacher.
+//!
+//! The teacher answers real and made-up rows (`lesson`, `perturb`), an MLP or trees learn those answers
+//! (`descent`, `crate::boosting`), and both answer fresh rows to show how well that went (`fidelity`).
+
+mod descent;
+mod distill;
+pub(crate) mod examples;
+mod fidelity;
+mod lesson;
+mod mlp;
+mod perturb;
+#[cfg(test)]
+mod tests;
+pub(crate) mod trees;
 
 use serde::{Deserialize, Serialize};
 
+pub use distill::{Distill, DistillOptions, StudentKind};
+pub use fidelity::Fidelity;
+
+/// Plain data, whose serialised form is part of the saved format. No content can make it panic or loop.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Student {}
+pub(crate) struct Student {
+    /// The encoded columns that it reads.
+    sources: Vec<usize>,
+    body: Body,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Body {
+    Mlp(mlp::Mlp),
+    Trees(trees::Trees),
+}
 
 impl Student {
-    pub fn answer(&self, _: &[Vec<f64>], _: usize) -> Vec<f64> {
-        match *self {}
+    /// For one row of the encoded columns: each class's probability, or the standardised mean.
+    pub fn answer(&self, columns: &[Vec<f64>], row: usize) -> Vec<f64> {
+        let value = |&source: &usize| columns.get(source).map_or(f64::NAN, |column| column[row]);
+        let row: Vec<_> = self.sources.iter().map(value).collect();
+        let scores = match &self.body {
+            Body::Mlp(mlp) => mlp.scores(&row),
+            Body::Trees(trees) => trees.scores(&row),
+        };
+        let mut answer: Vec<_> = scores.into_iter().map(f64::from).collect();
+        examples::to_answer(&mut answer);
+        answer
     }
 
     pub fn bytes(&self) -> usize {
-        match *self {}
+        size_of_val(&*self.sources)
+            + match &self.body {
+                Body::Mlp(mlp) => mlp.bytes(),
+                Body::Trees(trees) => trees.bytes(),
+            }
     }
 
-    pub fn is_sound(&self, _: usize, _: usize) -> bool {
-        match *self {}
+    /// Whether a loaded student suits a model with this many encoded columns and outputs.
+    pub fn is_sound(&self, width: usize, outputs: usize) -> bool {
+        let own = match &self.body {
+            Body::Mlp(mlp) => mlp.outputs(),
+            Body::Trees(trees) => Some(trees.base.len()),
+        };
+        own == Some(outputs) && self.sources.iter().all(|&source| source < width)
     }
 }
