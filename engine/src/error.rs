@@ -31,15 +31,34 @@ pub enum Error {
         /// What the machine or the memory limit leaves, in bytes.
         available: usize,
     },
+    /// A GPU has too little memory. Models that it already holds are not affected.
+    #[error(
+        "{0}; drop models, lower max_context_rows or estimators, exclude columns, or use the device 'cpu'"
+    )]
+    DeviceMemory(String),
     /// [`Job::cancel`](crate::Job::cancel) was called.
     #[error("cancelled")]
     Cancelled,
     /// A tensor operation failed.
     #[error(transparent)]
-    Tensor(#[from] candle_core::Error),
+    Tensor(candle_core::Error),
     /// An Arrow operation failed.
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        // candle boxes the errors of the driver and of cuBLAS, which leaves their names.
+        let message = error.to_string();
+        if ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"]
+            .iter()
+            .any(|name| message.contains(name))
+        {
+            return Self::DeviceMemory("the GPU ran out of memory".into());
+        }
+        Self::Tensor(error)
+    }
 }
 
 /// The result of an engine call.

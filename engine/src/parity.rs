@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringArray};
 use arrow::datatypes::Float64Type;
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Tensor};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ use crate::preprocess::target::Standardizer;
 use crate::table::target::Target;
 use crate::table::{self, Reader, Table};
 use crate::weights::Pretrained;
-use crate::{FitOptions, Job, Model, Precision, PredictOptions, Task, Weights};
+use crate::{Device, FitOptions, Job, Model, Precision, PredictOptions, Task, Weights};
 
 /// For probabilities, and for means and quantiles in standard deviations of the target.
 const ANSWER_TOLERANCE: f64 = 5e-4;
@@ -85,8 +85,8 @@ impl Case {
         Weights::open(self.checkpoint.to_str().unwrap()).unwrap()
     }
 
-    fn load(&self, backend: impl Backend + 'static) -> Pretrained {
-        let mut pretrained = self.weights().load_on(self.task(), Arc::new(backend)).unwrap();
+    fn load(&self, backend: Arc<dyn Backend>) -> Pretrained {
+        let mut pretrained = self.weights().load_on(self.task(), backend).unwrap();
         if !self.recipe.is_null() {
             pretrained.recipe = Recipe::read(&self.recipe, self.task()).unwrap();
         }
@@ -94,7 +94,8 @@ impl Case {
     }
 
     fn tensors(&self) -> HashMap<String, Tensor> {
-        candle_core::safetensors::load(self.path.with_extension("safetensors"), &Device::Cpu).unwrap()
+        candle_core::safetensors::load(self.path.with_extension("safetensors"), &candle_core::Device::Cpu)
+            .unwrap()
     }
 
     fn train_and_test(&self) -> (RecordBatch, RecordBatch) {
@@ -152,7 +153,8 @@ fn logits(pretrained: &Pretrained, case: &Case) -> Vec<Vec<f64>> {
     };
     let cache = pretrained.network.fit(&columns_of(&tensors["x_train"]), &labels, false, &job, 1.0).unwrap();
     assert!(job.progress() > 0.999);
-    rows_of(&pretrained.network.predict(&cache, &columns_of(&tensors["x_test"]), &job).unwrap())
+    let logits = pretrained.network.predict_each(&[(&cache, &columns_of(&tensors["x_test"]))], &job).unwrap();
+    rows_of(&logits.squeeze(0).unwrap())
 }
 
 #[test]
@@ -162,9 +164,9 @@ fn cached_logits_match_one_uncached_pass_of_the_reference() {
         let check = |what: &str, ours: &[_]| {
             case.assert_close(&format!("logits, {what}"), ours, &expected, 1.0, case.tolerance)
         };
-        check("plain", &logits(&case.load(Plain { block_tokens: 4096 }), &case));
+        check("plain", &logits(&case.load(Arc::new(Plain { block_tokens: 4096 })), &case));
         for cpu in Cpu::all(Precision::F32) {
-            let mut pretrained = case.load(cpu);
+            let mut pretrained = case.load(Arc::new(cpu));
             let kept = logits(&pretrained, &case);
             check(&cpu.to_string(), &kept);
             pretrained.network.kept_cell_bytes = 0;
@@ -173,11 +175,16 @@ fn cached_logits_match_one_uncached_pass_of_the_reference() {
     }
 }
 
-fn final_answers(case: &Case, precision: Precision) -> Vec<Vec<f64>> {
+fn final_answers(case: &Case, device: Device, precision: Precision) -> Vec<Vec<f64>> {
     let (train, test) = case.train_and_test();
-    let options =
-        FitOptions { weights: case.weights(), estimators: Some(4), precision, ..FitOptions::new("y") };
-    options.weights.preload(case.task(), case.load(Cpu::fastest(precision)));
+    let options = FitOptions {
+        weights: case.weights(),
+        estimators: Some(4),
+        device,
+        precision,
+        ..FitOptions::new("y")
+    };
+    options.weights.preload(case.task(), case.load(device.backend(precision).unwrap()));
     let model = Model::fit(&train, &options).unwrap();
     let doubles = |array: &ArrayRef| array.as_primitive::<Float64Type>().values().to_vec();
     if case.task() == Task::Classification {
@@ -198,7 +205,7 @@ fn final_answers(case: &Case, precision: Precision) -> Vec<Vec<f64>> {
 #[test]
 fn final_answers_match_when_nothing_is_left_to_chance() {
     for case in cases("final") {
-        case.assert_answers("answers", &final_answers(&case, Precision::F32), ANSWER_TOLERANCE);
+        case.assert_answers("answers", &final_answers(&case, Device::Cpu, Precision::F32), ANSWER_TOLERANCE);
     }
 }
 
@@ -206,8 +213,50 @@ fn final_answers_match_when_nothing_is_left_to_chance() {
 fn sixteen_bits_move_final_answers_little() {
     for case in cases("final") {
         let unit = if case.task() == Task::Classification { 1.0 } else { 8.0 };
-        case.assert_answers("answers in bf16", &final_answers(&case, Precision::Bf16), 2e-2 * unit);
-        case.assert_answers("answers in i16", &final_answers(&case, Precision::I16), 1e-3 * unit);
+        case.assert_answers(
+            "answers in bf16",
+            &final_answers(&case, Device::Cpu, Precision::Bf16),
+            2e-2 * unit,
+        );
+        case.assert_answers(
+            "answers in i16",
+            &final_answers(&case, Device::Cpu, Precision::I16),
+            1e-3 * unit,
+        );
+    }
+}
+
+/// Past the case's tolerance for f32, the logits may be `slack` away.
+fn check_gpu_logits(precision: Precision, slack: f64) {
+    for case in cases("network") {
+        let mut pretrained = case.load(Device::Test.backend(precision).unwrap());
+        let (what, expected) =
+            (format!("logits, {}", pretrained.network.backend), rows_of(&case.tensors()["logits"]));
+        // As for a large table.
+        pretrained.network.kept_cell_bytes = 0;
+        case.assert_close(&what, &logits(&pretrained, &case), &expected, 1.0, case.tolerance + slack);
+    }
+}
+
+#[test]
+fn gpu_logits_match_in_f32() {
+    check_gpu_logits(Precision::F32, if cfg!(feature = "cuda") { 1e-4 } else { 0.0 });
+}
+
+#[test]
+#[ignore = "needs a card, or a C++ compiler for the emulator"]
+fn gpu_logits_are_near_in_bf16() {
+    check_gpu_logits(Precision::Bf16, 0.2);
+}
+
+#[test]
+fn gpu_answers_match_in_f32() {
+    for case in cases("final") {
+        case.assert_answers(
+            "answers on a GPU",
+            &final_answers(&case, Device::Test, Precision::F32),
+            ANSWER_TOLERANCE,
+        );
     }
 }
 
@@ -215,7 +264,7 @@ fn sixteen_bits_move_final_answers_little() {
 fn members_match_when_given_the_reference_choices() {
     for mut case in cases("members") {
         let (pretrained, tensors, job) =
-            (case.load(Cpu::fastest(Precision::F32)), case.tensors(), Job::default());
+            (case.load(Arc::new(Cpu::fastest(Precision::F32))), case.tensors(), Job::default());
         let ((train, test), options) = (case.train_and_test(), FitOptions::new("y"));
         let (schema, batches) = (train.schema(), [train.clone()]);
         let selection = options.select(&schema).unwrap();
@@ -255,7 +304,7 @@ fn members_match_when_given_the_reference_choices() {
             };
             let theirs = rows_of(&tensors[&format!("{index}.y_train")].reshape((1, ())).unwrap());
             case.assert_close(&format!("member {index} y_train"), &[ours], &theirs, 1.0, 1e-5);
-            let member = prepared.fit(&pretrained, false, &job, 0.0).unwrap();
+            let member = Prepared::fit_each(vec![prepared], &pretrained, false, &job, 0.0).unwrap().remove(0);
             average.add(member.distributions(&pretrained, &matrix, &job).unwrap(), in_logs);
         }
 

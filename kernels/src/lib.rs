@@ -1,9 +1,12 @@
 //! Fused CPU kernels for TabPFN, behind safe functions on slices. Each call runs on one thread, and a
-//! row's result never depends on the rows passed along with it.
+//! row's result never depends on the rows passed along with it. `gpu` has those for CUDA.
 
 mod attention;
 mod buffers;
 mod elementwise;
+#[cfg(any(feature = "cuda", feature = "emulator"))]
+#[allow(unsafe_code)]
+pub mod gpu;
 mod linear;
 #[allow(unsafe_code)]
 mod machine;

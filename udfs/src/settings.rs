@@ -4,7 +4,7 @@ use std::any::Any;
 
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::common::{Result, config_err};
-use tabpfn_engine::{MAX_ESTIMATORS, Precision};
+use tabpfn_engine::{Device, MAX_ESTIMATORS, Precision};
 
 const PRECISIONS: [(&str, Precision); 4] =
     [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16), ("i16", Precision::I16)];
@@ -14,17 +14,12 @@ pub(crate) struct Settings {
     pub weights: String,
     pub precision: Precision,
     pub estimators: Option<usize>,
-    device: String,
+    pub device: Device,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            weights: "builtin".into(),
-            precision: Precision::Auto,
-            estimators: None,
-            device: "auto".into(),
-        }
+        Self { weights: "builtin".into(), precision: Precision::Auto, estimators: None, device: Device::Auto }
     }
 }
 
@@ -50,12 +45,10 @@ impl ExtensionOptions for Settings {
         let word = value.to_lowercase();
         match (key, word.as_str()) {
             ("weights", _) => self.weights = value.to_owned(),
-            ("device", "auto" | "cpu") => self.device = word,
-            ("device", _) => {
-                return config_err!(
-                    "tabpfn.device cannot be '{value}': this build has no GPU back end; use 'auto' or 'cpu'"
-                );
-            }
+            ("device", _) => match value.parse().and_then(|device: Device| device.check().map(|()| device)) {
+                Ok(device) => self.device = device,
+                Err(cause) => return config_err!("tabpfn.device cannot be '{value}': {cause}"),
+            },
             ("precision", _) => match PRECISIONS.iter().find(|(name, _)| *name == word) {
                 Some(&(_, precision)) => self.precision = precision,
                 None => {
@@ -93,7 +86,7 @@ impl ExtensionOptions for Settings {
         };
         vec![
             entry("weights", &self.weights, "'builtin', 'tabpfn-3', 'tabpfn-3.5', or a file, folder or URL"),
-            entry("device", &self.device, "'auto' or 'cpu'"),
+            entry("device", &self.device.to_string(), "'auto', 'cpu', 'cuda:N' or 'metal'"),
             entry("precision", precision.unwrap_or_default(), "'auto', 'f32', 'bf16' or 'i16'"),
             entry("estimators", &estimators, "Ensemble members, or 'auto' for the weights' own count"),
         ]

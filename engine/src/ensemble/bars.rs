@@ -25,13 +25,17 @@ impl Bars<'_> {
         (self.0[bucket + 1] - self.0[bucket]) / HALF_NORMAL_MEDIAN
     }
 
-    pub fn mean(self, masses: &[f64]) -> f64 {
-        let centre = |bucket: usize| match bucket {
+    /// The mean within a bucket.
+    pub fn centre(self, bucket: usize) -> f64 {
+        match bucket {
             0 => self.0[1] - self.tail_scale(0) * FRAC_2_PI.sqrt(),
             _ if bucket == self.last() => self.0[bucket] + self.tail_scale(bucket) * FRAC_2_PI.sqrt(),
             _ => (self.0[bucket] + self.0[bucket + 1]) / 2.0,
-        };
-        masses.iter().enumerate().map(|(bucket, mass)| mass * centre(bucket)).sum()
+        }
+    }
+
+    pub fn mean(self, masses: &[f64]) -> f64 {
+        masses.iter().enumerate().map(|(bucket, mass)| mass * self.centre(bucket)).sum()
     }
 
     /// `level` lies strictly between 0 and 1.
@@ -41,7 +45,12 @@ impl Bars<'_> {
             below += masses[bucket];
             bucket += 1;
         }
-        let share = ((level - below) / masses[bucket].max(f64::MIN_POSITIVE)).min(1.0);
+        self.within(bucket, masses[bucket], level - below)
+    }
+
+    /// The point that has `part` of a bucket's `mass` below it.
+    pub fn within(self, bucket: usize, mass: f64, part: f64) -> f64 {
+        let share = (part / mass.max(f64::MIN_POSITIVE)).min(1.0);
         let depth = |beyond: f64| self.tail_scale(bucket) * SQRT_2 * erfc_inv(beyond.max(f64::EPSILON));
         match bucket {
             0 => self.0[1] - depth(share),
@@ -84,9 +93,9 @@ impl Bars<'_> {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Rebinning {
     /// The buckets that may hold mass; the others have a broken border.
-    usable: std::ops::Range<usize>,
+    pub(super) usable: std::ops::Range<usize>,
     /// Where each inner common border falls among the member's buckets.
-    cuts: Vec<(usize, f64)>,
+    pub(super) cuts: Vec<(usize, f64)>,
 }
 
 impl Rebinning {
@@ -138,6 +147,20 @@ impl Rebinning {
             mass.max(0.0)
         };
         self.cuts.iter().copied().chain([(logits.len() - 1, 1.0)]).map(next_mass).collect()
+    }
+
+    /// For each of the member's buckets, the mean on the `common` borders if it held all the mass.
+    pub fn centres(&self, common: Bars) -> Vec<f64> {
+        let mut centres = vec![0.0; self.cuts.len() + 1];
+        let (mut bucket, mut used) = (0, 0.0);
+        for (target, (end, share)) in self.cuts.iter().copied().chain([(self.cuts.len(), 1.0)]).enumerate() {
+            let centre = common.centre(target);
+            centres[bucket..end].iter_mut().for_each(|sum| *sum += centre);
+            centres[bucket] -= used * centre;
+            centres[end] += share * centre;
+            (bucket, used) = (end, share);
+        }
+        centres
     }
 
     pub fn bytes(&self) -> usize {

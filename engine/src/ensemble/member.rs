@@ -61,9 +61,19 @@ impl Prepared {
         Self { pipeline, matrix, labels, rows: plan.rows, readout }
     }
 
-    pub fn fit(self, pretrained: &Pretrained, int8: bool, job: &Job, share: f64) -> Result<Member> {
-        let cache = pretrained.network.fit(&self.matrix, &self.labels, int8, job, share)?;
-        Ok(Member { rows: self.rows, pipeline: self.pipeline, cache, readout: self.readout })
+    /// Fits members together, and advances `job` by `share` for each.
+    pub fn fit_each(
+        batch: Vec<Self>,
+        pretrained: &Pretrained,
+        int8: bool,
+        job: &Job,
+        share: f64,
+    ) -> Result<Vec<Member>> {
+        let members = Vec::from_iter(batch.iter().map(|member| (&*member.matrix, &member.labels)));
+        let caches = pretrained.network.fit_each(&members, int8, job, share)?;
+        let member =
+            |(Self { rows, pipeline, readout, .. }, cache)| Member { rows, pipeline, cache, readout };
+        Ok(batch.into_iter().zip(caches).map(member).collect())
     }
 }
 
@@ -75,10 +85,13 @@ impl Member {
         matrix: &[Vec<f64>],
         job: &Job,
     ) -> Result<Vec<Vec<f64>>> {
-        let logits = pretrained.network.predict(&self.cache, matrix, job)?.to_vec2::<f32>()?;
-        if logits.iter().flatten().any(|logit| !logit.is_finite()) {
-            refuse!("the network's answer overflowed; the weights may be damaged");
-        }
+        let logits = pretrained.network.predict_each(&[(&self.cache, matrix)], job)?;
+        self.read(pretrained, logits.squeeze(0)?.to_vec2()?)
+    }
+
+    /// From each row's logits to its distribution.
+    pub(super) fn read(&self, pretrained: &Pretrained, logits: Vec<Vec<f32>>) -> Result<Vec<Vec<f64>>> {
+        check_finite(logits.iter().flatten())?;
         let cooled = |logit: f32| f64::from(logit) / pretrained.recipe.temperature;
         let distribution = |logits: Vec<f32>| match &self.readout {
             Readout::Classes(codes) => {
@@ -97,4 +110,11 @@ impl Member {
         let readout = if let Readout::Buckets(rebinning) = &self.readout { rebinning.bytes() } else { 0 };
         self.cache.bytes() + self.pipeline.bytes() + size_of_val(&*self.rows) + readout
     }
+}
+
+pub(super) fn check_finite<'a>(mut numbers: impl Iterator<Item = &'a f32>) -> Result<()> {
+    if numbers.any(|number| !number.is_finite()) {
+        refuse!("the network's answer overflowed; the weights may be damaged");
+    }
+    Ok(())
 }

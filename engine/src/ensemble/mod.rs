@@ -1,21 +1,26 @@
 //! The ensemble: members that each see the table differently, and the average of their answers.
 
 pub(crate) mod bars;
+mod decode;
+#[cfg(test)]
+mod gpu_tests;
 pub(crate) mod member;
+mod needs;
 pub(crate) mod plan;
 pub(crate) mod saved;
 
 use std::sync::Arc;
 
+use candle_core::Tensor;
 use rayon::prelude::*;
 
-use crate::preprocess::Pipeline;
 use crate::stats::{softmax, temper};
 use crate::table::Table;
 use crate::weights::Pretrained;
-use crate::{Job, Result};
+use crate::{Job, Result, memory};
 use bars::Bars;
-use member::{Member, Prepared};
+use decode::Decoder;
+use member::{Member, Prepared, Readout};
 use plan::MemberPlan;
 
 pub(crate) struct Ensemble {
@@ -23,10 +28,18 @@ pub(crate) struct Ensemble {
     pub members: Vec<Member>,
 }
 
-/// Members run a few at a time, so that memory does not grow with their number. Each also spreads
-/// its own blocks over idle threads.
+/// Batches of members run a few at a time, so that memory does not grow with their number. On a CPU a
+/// batch is one member, which also spreads its own blocks over idle threads.
 fn wave() -> usize {
     rayon::current_num_threads()
+}
+
+/// Neighbours with equally many training rows, up to `most` at a time.
+fn batches<T>(members: &[T], rows: impl Fn(&T) -> usize, most: impl Fn(usize) -> usize) -> Vec<&[T]> {
+    members
+        .chunk_by(|a, b| rows(a) == rows(b))
+        .flat_map(|alike| alike.chunks(most(rows(&alike[0]))))
+        .collect()
 }
 
 impl Ensemble {
@@ -38,39 +51,23 @@ impl Ensemble {
         job: &Job,
         share: f64,
     ) -> Result<Self> {
+        let network = &pretrained.network;
+        if network.on_gpu() {
+            memory::check_device(&*network.backend, Self::gpu_bytes(&pretrained, &plans, int8))?;
+        }
+        let batches = batches(&plans, |plan| plan.rows.len(), |rows| network.members_at_once(rows));
+        let sizes = Vec::from_iter(batches.iter().map(|batch| batch.len()));
         let (share, mut members) = (share / plans.len() as f64, Vec::new());
-        while !plans.is_empty() {
-            let fit = |plan| Prepared::new(&pretrained, table, plan).fit(&pretrained, int8, job, share);
-            members.extend(plans.par_drain(..wave().min(plans.len())).map(fit).collect::<Result<Vec<_>>>()?);
+        for sizes in sizes.chunks(wave()) {
+            let fit = |batch: Vec<MemberPlan>| {
+                let prepared = batch.into_par_iter().map(|plan| Prepared::new(&pretrained, table, plan));
+                Prepared::fit_each(prepared.collect(), &pretrained, int8, job, share)
+            };
+            let batches = Vec::from_iter(sizes.iter().map(|&size| Vec::from_iter(plans.drain(..size))));
+            members
+                .extend(batches.into_par_iter().map(fit).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         }
         Ok(Self { pretrained, members })
-    }
-
-    /// The peak of [`Self::fit`], with what it keeps.
-    pub fn fit_bytes(pretrained: &Pretrained, plans: &[MemberPlan], int8: bool) -> usize {
-        let Pretrained { network, recipe, .. } = pretrained;
-        let (mut kept, mut working, mut per_thread) = (0, 0, 0);
-        for plan in plans {
-            let rows = plan.rows.len();
-            let (columns, fitted) =
-                Pipeline::estimate(recipe, &recipe.views[plan.view], rows, plan.features.len());
-            kept += network.cache_bytes(rows, columns, plan.class_codes.len(), int8)
-                + fitted
-                + size_of_val(&*plan.rows)
-                + 2 * size_of_val(&*network.borders);
-            working = working.max(network.fit_bytes(rows, columns) + 3 * rows * columns * size_of::<f64>());
-            per_thread = per_thread.max(network.thread_bytes(rows, columns));
-        }
-        kept + working * wave().min(plans.len()) + per_thread * rayon::current_num_threads()
-    }
-
-    /// What is held while one block of rows is predicted.
-    pub fn block_bytes(&self, outputs: usize) -> usize {
-        let network = &self.pretrained.network;
-        let columns = self.members.iter().map(|member| member.pipeline.columns()).max().unwrap_or(0);
-        let answers =
-            network.block_rows() * outputs * size_of::<f64>() * (wave().min(self.members.len()) + 2);
-        network.thread_bytes(0, columns) + answers
     }
 
     /// For each of one block of rows: the probability of each class, or the statistics of the
@@ -82,6 +79,9 @@ impl Ensemble {
         temperature: f64,
         job: &Job,
     ) -> Result<Vec<Vec<f64>>> {
+        if self.decodes_on_gpu() && temperature == 1.0 {
+            return self.statistics_on_gpu(columns, levels, job);
+        }
         let distributions = self.distributions(columns, job)?.into_iter();
         Ok(distributions.map(|masses| self.decode(masses, levels, temperature)).collect())
     }
@@ -103,16 +103,64 @@ impl Ensemble {
     pub fn distributions(&self, columns: &[&[f64]], job: &Job) -> Result<Vec<Vec<f64>>> {
         let mut average = Average::default();
         let in_logs = self.pretrained.recipe.average_before_softmax;
-        for members in self.members.chunks(wave()) {
-            let ask = |member: &Member| {
-                member.distributions(&self.pretrained, &member.pipeline.apply(columns), job)
+        for batches in self.batches(columns).chunks(wave()) {
+            let ask = |batch: &&[Member]| {
+                let logits = self.logits(batch, &matrices(batch, columns), job)?.to_vec3()?;
+                let read = |(member, logits): (&Member, _)| member.read(&self.pretrained, logits);
+                batch.par_iter().zip(logits).map(read).collect::<Result<Vec<_>>>()
             };
-            for answer in members.par_iter().map(ask).collect::<Result<Vec<_>>>()? {
+            for answer in batches.par_iter().map(ask).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
                 average.add(answer, in_logs);
             }
         }
         Ok(average.finish(in_logs))
     }
+
+    /// Averaged logarithms, like a tuned temperature, need small masses more exactly than f32 sums give them.
+    fn decodes_on_gpu(&self) -> bool {
+        let Pretrained { network, recipe, .. } = &*self.pretrained;
+        network.on_gpu() && !network.borders.is_empty() && !recipe.average_before_softmax
+    }
+
+    fn statistics_on_gpu(
+        &self,
+        columns: &[&[f64]],
+        levels: &[Option<f64>],
+        job: &Job,
+    ) -> Result<Vec<Vec<f64>>> {
+        let Pretrained { network, recipe, .. } = &*self.pretrained;
+        let mut matrices = matrices(&self.members, columns).into_iter();
+        network.in_turn(|| {
+            let mut decoder = Decoder::new(Bars(&network.borders), levels);
+            for batch in self.batches(columns) {
+                let own = &Vec::from_iter(matrices.by_ref().take(batch.len()));
+                let rebinnings = batch.iter().filter_map(|member| match &member.readout {
+                    Readout::Buckets(rebinning) => Some(rebinning),
+                    Readout::Classes(_) => None,
+                });
+                decoder.add(
+                    &(self.logits(batch, own, job)? / recipe.temperature)?,
+                    &Vec::from_iter(rebinnings),
+                )?;
+            }
+            decoder.finish()
+        })
+    }
+
+    fn batches(&self, columns: &[&[f64]]) -> Vec<&[Member]> {
+        let most = self.pretrained.network.members_at_once(columns[0].len());
+        batches(&self.members, |member| member.rows.len(), |_| most)
+    }
+
+    fn logits(&self, batch: &[Member], matrices: &[Vec<Vec<f64>>], job: &Job) -> Result<Tensor> {
+        let members = batch.iter().zip(matrices).map(|(member, matrix)| (&member.cache, &**matrix));
+        self.pretrained.network.predict_each(&Vec::from_iter(members), job)
+    }
+}
+
+/// Each member's view of some rows.
+fn matrices(members: &[Member], columns: &[&[f64]]) -> Vec<Vec<Vec<f64>>> {
+    members.par_iter().map(|member| member.pipeline.apply(columns)).collect()
 }
 
 /// Adds members in their own order, whichever thread ran them, so that rounding is always the same.

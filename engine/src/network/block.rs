@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
+use parking_lot::Mutex;
 
 use super::config::Version;
 use super::load::Loader;
@@ -31,6 +32,8 @@ impl Mlp {
 pub(super) struct QueryScale {
     base: Mlp,
     query: Mlp,
+    /// The last length, and what `base` made of it.
+    last: Mutex<Option<(usize, Tensor)>>,
 }
 
 impl QueryScale {
@@ -47,13 +50,23 @@ impl QueryScale {
         Ok(Self {
             base: mlp("base_mlp", 1, heads * size, true)?,
             query: mlp("query_mlp", size, size, false)?,
+            last: Mutex::default(),
         })
     }
 
     pub fn apply(&self, backend: &dyn Backend, queries: Heads, context: &[KeyValues]) -> Result<Tensor> {
         let q = queries.tokens;
-        let length = context.iter().map(KeyValues::len).sum::<usize>() as f32;
-        let base = self.base.apply(&Tensor::new(&[[[length.ln()]]], q.device())?, Then::Keep)?;
+        let length = context.iter().map(KeyValues::len).sum::<usize>();
+        let known = self.last.lock().clone();
+        let base = match known {
+            Some((last, base)) if last == length => base,
+            _ => {
+                let base =
+                    self.base.apply(&Tensor::new(&[[[(length as f32).ln()]]], q.device())?, Then::Keep)?;
+                *self.last.lock() = Some((length, base.clone()));
+                base
+            }
+        };
         let gate = self.query.apply(&q.reshape((1, (), queries.size))?, Then::Keep)?;
         backend.gate(q, &base, &gate.reshape(q.shape())?)
     }
@@ -134,10 +147,15 @@ impl Block {
         }
     }
 
-    /// Attention to `context`, then the MLP, each added to `x`.
-    pub fn update(&self, x: &Tensor, context: &[KeyValues], rotation: Option<&Rotation>) -> Result<Tensor> {
-        let queries = self.queries(x, context, rotation)?;
-        let x = self.out.apply(&self.backend.attend(self.heads(&queries), context)?, Then::Add(x))?;
+    /// Attention, then the MLP, each added to `x`. There is a context for each member whose groups `x` has.
+    pub fn update(
+        &self,
+        x: &Tensor,
+        contexts: &[&[KeyValues]],
+        rotation: Option<&Rotation>,
+    ) -> Result<Tensor> {
+        let queries = self.queries(x, contexts[0], rotation)?;
+        let x = self.out.apply(&self.backend.attend_each(self.heads(&queries), contexts)?, Then::Add(x))?;
         self.mlp.apply(&x, Then::Add(&x))
     }
 

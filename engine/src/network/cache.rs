@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use candle_core::{Result, Tensor, bail};
+use candle_core::{Device, Result, Tensor, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Network;
 use super::cells::ColumnScale;
+use super::pace::AttachOnDrop;
 use crate::ops::{Backend, KeyValues, Portable, Rotation, Scaled};
 
 pub(crate) struct Cache {
+    pub(super) _attach: AttachOnDrop,
     pub(super) scales: Vec<ColumnScale>,
     pub(super) rotation: Option<Rotation>,
     /// For each column layer, with a group for each column.
@@ -90,17 +92,22 @@ impl SavedCache {
     }
 }
 
+fn moved(parts: &[Portable], device: &Device) -> Result<Vec<Portable>> {
+    parts.iter().map(|part| part.to_device(device)).collect()
+}
+
 impl Network {
     pub fn export(&self, cache: &Cache) -> Result<SavedCache> {
         let mut saved = SavedCache { scales: cache.scales.clone(), tensors: HashMap::new() };
-        let export =
-            |parts: &[KeyValues]| parts.iter().map(|part| self.backend.export(part)).collect::<Result<_>>();
+        let export = |parts: &[KeyValues]| {
+            parts.iter().map(|part| self.backend.export(part)?.to_device(&Device::Cpu)).collect::<Result<_>>()
+        };
         saved.put("columns", export(&cache.column_summaries)?);
         saved.put("decoder", export(&cache.decoder)?);
         for (block, context) in cache.context.iter().enumerate() {
             let parts = match context {
                 Context::Ready(parts) => export(parts)?,
-                Context::Int8(parts) => parts.clone(),
+                Context::Int8(parts) => moved(parts, &Device::Cpu)?,
             };
             saved.put(&format!("context.{block}"), parts);
         }
@@ -111,17 +118,25 @@ impl Network {
         let import = |parts: Vec<Portable>| {
             parts.iter().map(|part| self.backend.import(part)).collect::<Result<Vec<_>>>()
         };
-        let (column_summaries, decoder) = (import(saved.take("columns"))?, import(saved.take("decoder"))?);
+        let (column_summaries, decoder) =
+            (import(saved.take("columns"))?, self.backend.gather(import(saved.take("decoder"))?)?);
         let context = |block| match saved.take(&format!("context.{block}")) {
             parts if parts.is_empty() => bail!("the cache lacks block {block}"),
-            parts if parts[0].is_int8() => Ok(Context::Int8(parts)),
-            parts => import(parts).map(Context::Ready),
+            parts if parts[0].is_int8() => moved(&parts, self.backend.device()).map(Context::Int8),
+            parts => self.backend.gather(import(parts)?).map(Context::Ready),
         };
         let context = (0..self.context_blocks.len()).map(context).collect::<Result<_>>()?;
         if column_summaries.len() != self.column_layers.len() || !saved.tensors.is_empty() {
             bail!("the cache is of another network");
         }
         let rotation = self.row_encoder.rotation(saved.scales.len())?;
-        Ok(Cache { scales: saved.scales, rotation, column_summaries, context, decoder })
+        Ok(Cache {
+            _attach: self.attach_on_drop(),
+            scales: saved.scales,
+            rotation,
+            column_summaries,
+            context,
+            decoder,
+        })
     }
 }

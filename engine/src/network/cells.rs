@@ -128,6 +128,7 @@ impl Cells {
 }
 
 pub(super) struct CellEmbedder {
+    device: Device,
     group_size: usize,
     flags: bool,
     linear: Box<dyn Linear>,
@@ -172,14 +173,22 @@ impl CellEmbedder {
                 )
             }
         };
-        Ok(Self { group_size, flags, linear: from.exact_linear(weights)?, fourier })
+        Ok(Self {
+            device: from.backend.device().clone(),
+            group_size,
+            flags,
+            linear: from.exact_linear(weights)?,
+            fourier,
+        })
     }
 
-    /// Returns `[columns, rows, width]`. Token `j` reads columns `j + 1`, `j + 2` and `j + 4`, not `j`.
-    pub fn embed(&self, cells: &Cells, columns: Range<usize>, rows: Range<usize>) -> Result<Tensor> {
-        let shape = (columns.len(), rows.len(), ());
+    /// Returns `[tables * columns, rows, width]`. Token `j` reads columns `j + 1`, `j + 2` and `j + 4`, not `j`.
+    pub fn embed(&self, tables: &[Cells], columns: Range<usize>, rows: Range<usize>) -> Result<Tensor> {
+        let shape = (tables.len() * columns.len(), rows.len(), ());
         let (mut inputs, mut waves) = (Vec::new(), Waves::default());
-        for column in columns {
+        for (cells, column) in
+            tables.iter().flat_map(|cells| columns.clone().map(move |column| (cells, column)))
+        {
             let group: Vec<_> =
                 (0..self.group_size).map(|i| &cells.0[(column + (1 << i)) % cells.columns()]).collect();
             for row in rows.clone() {
@@ -193,7 +202,7 @@ impl CellEmbedder {
                 }
             }
         }
-        let tokens = self.linear.apply(&Tensor::from_vec(inputs, shape, &Device::Cpu)?, Then::Keep)?;
+        let tokens = self.linear.apply(&Tensor::from_vec(inputs, shape, &self.device)?, Then::Keep)?;
         match &self.fourier {
             Some(fourier) => tokens.apply(&fourier.norm),
             None => Ok(tokens),

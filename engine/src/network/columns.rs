@@ -40,10 +40,11 @@ impl ColumnLayer {
         let cells =
             blocks.iter().map(|block| self.gather.key_values(block, None)).collect::<Result<Vec<_>>>()?;
         let inducing = self.inducing.broadcast_left(blocks[0].dim(0)?)?.contiguous()?;
-        self.spread.key_values(&self.gather.update(&inducing, &cells, None)?, None)
+        self.spread.key_values(&self.gather.update(&inducing, &[&cells], None)?, None)
     }
 
-    pub fn update(&self, cells: &Tensor, summary: KeyValues) -> Result<Tensor> {
-        self.spread.update(cells, &[summary], None)
+    /// There is a summary for each member whose columns `cells` has.
+    pub fn update(&self, cells: &Tensor, summaries: &[KeyValues]) -> Result<Tensor> {
+        self.spread.update(cells, &Vec::from_iter(summaries.chunks(1)), None)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 
 use super::block::{Mlp, QueryScale};
 use super::config::Version;
@@ -91,26 +91,27 @@ impl Head {
             return Ok(None);
         };
         let keys = decoder.key.apply(&self.embedding(x)?, Then::Keep)?;
-        let codes = Tensor::new(&codes[rows], x.device())?.unsqueeze(0)?;
-        let classes = candle_nn::encoding::one_hot(codes, *count, 1f32, 0f32)?;
+        let codes = Tensor::new(&codes[rows], &Device::Cpu)?.unsqueeze(0)?;
+        let classes = candle_nn::encoding::one_hot(codes, *count, 1f32, 0f32)?.to_device(x.device())?;
         let keys = Heads { tokens: &keys, size: decoder.head_size };
         self.backend.key_values(keys, Heads { tokens: &classes, size: *count }).map(Some)
     }
 
-    /// Returns `[rows, classes or buckets]`.
-    pub fn logits(&self, x: &Tensor, training_rows: &[KeyValues]) -> Result<Tensor> {
+    /// Returns `[members, rows, classes or buckets]`.
+    pub fn logits(&self, x: &Tensor, training_rows: &[&[KeyValues]]) -> Result<Tensor> {
         let x = self.embedding(x)?;
         match &self.decoder {
             Decoder::Classes(decoder) => {
                 let size = decoder.head_size;
-                let queries = decoder.queries(&*self.backend, &x, training_rows)?;
-                let (_, rows, width) = queries.dims3()?;
-                let shares = self.backend.attend(Heads { tokens: &queries, size }, training_rows)?;
-                (shares.reshape((rows, width / size, ()))?.mean(1)?.maximum(1e-5)? + 3e-5)?.log()
+                let queries = decoder.queries(&*self.backend, &x, training_rows[0])?;
+                let (members, rows, width) = queries.dims3()?;
+                let shares = self.backend.attend_each(Heads { tokens: &queries, size }, training_rows)?;
+                let shares = shares.to_dtype(DType::F32)?.reshape((members * rows, width / size, ()))?;
+                (shares.mean(1)?.maximum(1e-5)? + 3e-5)?.log()?.reshape((members, rows, ()))
             }
             Decoder::Buckets { hidden, output } => {
                 let x = hidden.as_ref().map_or(Ok(x.clone()), |hidden| hidden.apply(&x, Then::Gelu))?;
-                output.apply(&x, Then::Keep)?.squeeze(0)
+                output.apply(&x, Then::Keep)
             }
         }
     }

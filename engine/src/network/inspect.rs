@@ -9,21 +9,25 @@ use crate::{Job, Result};
 impl Network {
     /// The output of the in-context blocks for one block of rows, as `[rows, width]`.
     pub fn embed(&self, cache: &Cache, columns: &[Vec<f64>], job: &Job) -> Result<Tensor> {
-        let x = self.in_context(cache, columns, self.context_blocks.len(), job)?;
-        Ok(self.head.normed(&x)?.squeeze(0)?)
+        self.in_turn(|| {
+            let x = self.in_context(&[(cache, columns)], self.context_blocks.len(), job)?;
+            Ok(self.head.normed(&x)?.squeeze(0)?)
+        })
     }
 
     /// The attention of one block of rows to each training row, averaged over the heads of the class
     /// decoder or, for a regressor, of the last block.
     pub fn attention(&self, cache: &Cache, columns: &[Vec<f64>], job: &Job) -> Result<Tensor> {
-        let blocks = self.context_blocks.len();
-        if let Some(decoder) = self.head.class_decoder() {
-            let x = self.head.embedding(&self.in_context(cache, columns, blocks, job)?)?;
-            return self.weights(&decoder.queries(&*self.backend, &x, &cache.decoder)?, &cache.decoder);
-        }
-        let x = self.in_context(cache, columns, blocks - 1, job)?;
-        let context = cache.context[blocks - 1].ready(&*self.backend)?;
-        self.weights(&self.context_blocks[blocks - 1].queries(&x, &context, None)?, &context)
+        let (blocks, member) = (self.context_blocks.len(), [(cache, columns)]);
+        self.in_turn(|| {
+            if let Some(decoder) = self.head.class_decoder() {
+                let x = self.head.embedding(&self.in_context(&member, blocks, job)?)?;
+                return self.weights(&decoder.queries(&*self.backend, &x, &cache.decoder)?, &cache.decoder);
+            }
+            let x = self.in_context(&member, blocks - 1, job)?;
+            let context = cache.context[blocks - 1].ready(&*self.backend)?;
+            self.weights(&self.context_blocks[blocks - 1].queries(&x, &context, None)?, &context)
+        })
     }
 
     /// Keys act as a linear layer, whose answer for a row does not depend on its batch.

@@ -27,6 +27,7 @@ impl Labels {
 }
 
 pub(super) struct LabelEmbedder {
+    device: Device,
     encoder: Encoder,
     norm: Option<candle_nn::LayerNorm>,
 }
@@ -54,6 +55,7 @@ impl LabelEmbedder {
             }
         };
         Ok(Self {
+            device: from.backend.device().clone(),
             encoder,
             norm: newer.then(|| from.layer_norm(&format!("{stage}_y_layernorm"), width)).transpose()?,
         })
@@ -63,10 +65,10 @@ impl LabelEmbedder {
     pub fn embed(&self, labels: &Labels, rows: Range<usize>) -> Result<Tensor> {
         let embedded = match (&self.encoder, labels) {
             (Encoder::Classes(table), Labels::Classes { codes, .. }) => {
-                table.embedding(&Tensor::new(&codes[rows], &Device::Cpu)?)?.unsqueeze(0)?
+                table.embedding(&Tensor::new(&codes[rows], &self.device)?)?.unsqueeze(0)?
             }
             (Encoder::Numbers(linear), Labels::Numbers(numbers)) => {
-                linear.apply(&Tensor::from_slice(&numbers[rows], (1, (), 1), &Device::Cpu)?, Then::Keep)?
+                linear.apply(&Tensor::from_slice(&numbers[rows], (1, (), 1), &self.device)?, Then::Keep)?
             }
             _ => candle_core::bail!("the labels are not of the network's task"),
         };

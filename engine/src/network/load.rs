@@ -16,7 +16,7 @@ pub(super) struct Loader<'a> {
 
 impl Loader<'_> {
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Loaded<Tensor> {
-        self.checkpoint.take(name, shape)
+        Ok(self.checkpoint.take(name, shape)?.to_device(self.backend.device())?)
     }
 
     /// The gain of an RMS norm.
@@ -24,7 +24,7 @@ impl Loader<'_> {
         if self.config.layernorm_elementwise_affine {
             self.tensor(&format!("{name}.weight"), &[width])
         } else {
-            Ok(Tensor::ones(width, candle_core::DType::F32, &candle_core::Device::Cpu)?)
+            Ok(Tensor::ones(width, candle_core::DType::F32, self.backend.device())?)
         }
     }
 

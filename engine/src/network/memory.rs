@@ -39,6 +39,24 @@ impl Network {
         (cells + activations).max(3 * self.cell_bytes(rows, 1))
     }
 
+    /// What a GPU holds at the peak of one pass of a fit, beside the caches.
+    pub fn gpu_fit_bytes(&self, rows: usize, columns: usize, members: usize) -> usize {
+        let (config, number) = (&self.config, self.backend.cache_number_bytes());
+        let (block, row_tokens) = (rows.min(self.block_rows()), columns + config.feat_agg_num_cls_tokens);
+        let tokens = self.backend.block_tokens().min(rows * row_tokens).max(block);
+        let kept = Some(self.cell_bytes(rows, columns)).filter(|&bytes| bytes <= self.kept_cell_bytes);
+        // Tokens and their successors, and keys and values both in parts and joined.
+        let attended = 2 * F32 + 4 * number;
+        let down_columns = rows.max(tokens) * config.embed_dim * attended;
+        let across_rows = 3 * self.cell_bytes(block, row_tokens);
+        let in_context = members * rows * config.row_width() * attended;
+        let operands = (tokens * config.embed_dim).max(members * block * config.row_width());
+        kept.unwrap_or(0)
+            + down_columns.max(across_rows)
+            + in_context
+            + operands * (6 + 2 * config.ff_factor) * F32
+    }
+
     pub(super) fn cell_bytes(&self, rows: usize, columns: usize) -> usize {
         rows * columns * self.config.embed_dim * F32
     }

@@ -1,18 +1,21 @@
 //! The TabPFN network: embed cells, attend down columns, across rows, then in context.
 //!
-//! Test rows attend to training rows only. So [`Network::fit`] runs the training rows once and keeps
-//! what test rows will attend to, and [`Network::predict`] runs any rows against that [`Cache`].
+//! Test rows attend to training rows only. So [`Network::fit_each`] runs the training rows once and keeps
+//! what test rows will attend to, and [`Network::predict_each`] runs any rows against that [`Cache`].
+//! A CPU passes one ensemble member at a time, and a GPU several.
 
 mod block;
 mod cache;
 mod cells;
 mod columns;
 mod config;
+mod encode;
 mod head;
 mod inspect;
 mod labels;
 mod load;
 mod memory;
+mod pace;
 mod rows;
 
 use std::ops::Range;
@@ -22,12 +25,12 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use crate::checkpoint::{Checkpoint, Loaded};
-use crate::ops::{Backend, KeyValues};
+use crate::ops::Backend;
 use crate::{Job, Result, Task};
 use block::{Block, BlockSpec};
 use cache::Context;
 pub(crate) use cache::{Cache, SavedCache};
-use cells::{CellEmbedder, Cells, ColumnScale};
+use cells::{CellEmbedder, Cells};
 use columns::ColumnLayer;
 pub(crate) use config::Config;
 use config::Version;
@@ -35,15 +38,18 @@ use head::Head;
 use labels::LabelEmbedder;
 pub(crate) use labels::Labels;
 use load::Loader;
+use pace::{AttachOnDrop, Lanes};
 use rows::RowEncoder;
 
 pub(crate) struct Network {
+    _attach: AttachOnDrop,
     pub config: Config,
     /// Of the regression buckets; empty for a classifier.
     pub borders: Vec<f64>,
     /// Up to this size, training cells are kept from stage 1 for stage 2 and not computed twice.
     pub kept_cell_bytes: usize,
     pub backend: Arc<dyn Backend>,
+    lanes: Option<Lanes>,
     cell_embedder: CellEmbedder,
     cell_labels: LabelEmbedder,
     column_layers: Vec<ColumnLayer>,
@@ -53,8 +59,10 @@ pub(crate) struct Network {
     head: Head,
 }
 
-/// The cells of one block of rows after stage 1, as groups of `[columns, rows, width]`.
-type BlockCells = Vec<Tensor>;
+/// A member's training rows, column by column, and their labels.
+pub(crate) type Train<'a> = (&'a [Vec<f64>], &'a Labels);
+/// A member's cache, and its view of some test rows, column by column.
+pub(crate) type Test<'a> = (&'a Cache, &'a [Vec<f64>]);
 
 /// Cuts `0..len` into ranges of `size`, which counts as at least 1.
 pub(crate) fn split(len: usize, size: usize) -> Vec<Range<usize>> {
@@ -63,25 +71,36 @@ pub(crate) fn split(len: usize, size: usize) -> Vec<Range<usize>> {
 }
 
 impl Network {
-    /// Logits of `[rows, classes or buckets]` for one block of rows, given column by column.
-    pub fn predict(&self, cache: &Cache, columns: &[Vec<f64>], job: &Job) -> Result<Tensor> {
-        let x = self.in_context(cache, columns, self.context_blocks.len(), job)?;
-        Ok(self.head.logits(&x, &cache.decoder)?)
+    /// Logits of `[members, rows, classes or buckets]` for one block of rows. Members that run together
+    /// have equally many training rows, and are no more than [`Self::members_at_once`].
+    pub fn predict_each(&self, members: &[Test], job: &Job) -> Result<Tensor> {
+        self.in_turn(|| {
+            let x = self.in_context(members, self.context_blocks.len(), job)?;
+            Ok(self.head.logits(&x, &Vec::from_iter(members.iter().map(|(cache, _)| &*cache.decoder)))?)
+        })
     }
 
     /// Test rows after the first `blocks` in-context blocks.
-    fn in_context(&self, cache: &Cache, columns: &[Vec<f64>], blocks: usize, job: &Job) -> Result<Tensor> {
-        let cells = Cells::read(columns, &cache.scales);
-        let tokens = self.read_columns(&cells, 0..cells.rows(), None, &cache.column_summaries, job)?;
-        let mut x = self.row_encoder.encode(&tokens, cache.rotation.as_ref(), || job.check())?;
-        for (block, training_rows) in self.context_blocks.iter().zip(&cache.context).take(blocks) {
+    fn in_context(&self, members: &[Test], blocks: usize, job: &Job) -> Result<Tensor> {
+        let encode = |alike: &[Test]| {
+            let cells =
+                Vec::from_iter(alike.iter().map(|(cache, columns)| Cells::read(columns, &cache.scales)));
+            let summaries = Vec::from_iter(alike.iter().map(|(cache, _)| &*cache.column_summaries));
+            let tokens = self.read_columns(&cells, 0..cells[0].rows(), None, &summaries, job)?;
+            self.row_encoder.encode(&tokens, alike.len(), alike[0].0.rotation.as_ref(), || job.check())
+        };
+        let rows = members.chunk_by(|(_, a), (_, b)| a.len() == b.len()).map(encode);
+        let mut x = Tensor::cat(&rows.collect::<Result<Vec<_>>>()?, 0)?;
+        for (index, block) in self.context_blocks.iter().enumerate().take(blocks) {
             job.check()?;
-            x = block.update(&x, &training_rows.ready(&*self.backend)?, None)?;
+            let training_rows = members.iter().map(|(cache, _)| cache.context[index].ready(&*self.backend));
+            let training_rows = training_rows.collect::<Result<Vec<_>, _>>()?;
+            x = block.update(&x, &Vec::from_iter(training_rows.iter().map(|parts| &**parts)), None)?;
         }
         Ok(x)
     }
 
-    /// Runs the training rows, given column by column, and advances `job` by `share` on the way.
+    /// [`Self::fit_each`] for one member.
     pub fn fit(
         &self,
         columns: &[Vec<f64>],
@@ -90,124 +109,63 @@ impl Network {
         job: &Job,
         share: f64,
     ) -> Result<Cache> {
-        let scales: Vec<_> = columns.iter().map(|column| ColumnScale::fit(column, &self.config)).collect();
-        let cells = Cells::read(columns, &scales);
-        let blocks = split(cells.rows(), self.block_rows());
-        let costs = self.config.stage_costs(cells.rows(), cells.columns());
-        let [column_share, row_share, context_share] =
-            costs.map(|cost| share * cost / costs.iter().sum::<f64>());
+        Ok(self.fit_each(&[(columns, labels)], int8, job, share)?.remove(0))
+    }
 
-        let (column_summaries, kept) = self.summarize_columns(&cells, labels, &blocks, job, column_share)?;
+    /// Runs the training rows of members that have equally many, and advances `job` by `share` for each.
+    pub fn fit_each(&self, members: &[Train], int8: bool, job: &Job, share: f64) -> Result<Vec<Cache>> {
+        self.fit_in_turn(|| {
+            let rows = members[0].0[0].len();
+            let blocks = split(rows, self.block_rows());
+            let (mut caches, mut encoded, mut context_share) = (Vec::new(), Vec::new(), 0.0);
+            for &member in members {
+                let costs = self.config.stage_costs(rows, member.0.len());
+                let shares = costs.map(|cost| share * cost / costs.iter().sum::<f64>());
+                let (cache, x) = self.encode_training_rows(member, &blocks, job, (shares[0], shares[1]))?;
+                caches.push(cache);
+                encoded.push(x);
+                context_share += shares[2];
+            }
+            let stack = |block| Tensor::cat(&Vec::from_iter(encoded.iter().map(|x| &x[block])), 0);
+            let mut x: Vec<Tensor> = (0..blocks.len()).map(stack).collect::<Result<_, _>>()?;
+            drop(encoded);
 
-        let rotation = self.row_encoder.rotation(cells.columns())?;
-        let encode = |(rows, kept): (&Range<usize>, Option<BlockCells>)| {
-            let read = || self.read_columns(&cells, rows.clone(), Some(labels), &column_summaries, job);
-            let x =
-                self.row_encoder.encode(&kept.map_or_else(read, Ok)?, rotation.as_ref(), || job.check())?;
-            job.advance(row_share / blocks.len() as f64)?;
-            Ok((x + self.row_labels.embed(labels, rows.clone())?)?)
-        };
-        let mut x: Vec<Tensor> = blocks.par_iter().zip(kept).map(encode).collect::<Result<_>>()?;
-
-        let mut context = Vec::new();
-        let step = context_share / (self.context_blocks.len() * blocks.len()) as f64;
-        for block in &self.context_blocks {
-            let rows: Vec<_> = x.par_iter().map(|x| Ok(block.key_values(x, None)?)).collect::<Result<_>>()?;
-            let cached = rows.iter().map(|part| part.first_heads(self.config.cached_kv_heads()));
-            context.push(Context::new(&*self.backend, cached.collect::<Result<_, _>>()?, int8)?);
-            let needed = context.len() < self.context_blocks.len() || self.head.class_decoder().is_some();
-            x.par_iter_mut().try_for_each(|x| {
-                if needed {
-                    *x = block.update(x, &rows, None)?;
+            let step = context_share / (self.context_blocks.len() * blocks.len()) as f64;
+            for (index, block) in self.context_blocks.iter().enumerate() {
+                let rows = x.par_iter().map(|x| block.key_values(x, None)).collect::<Result<_, _>>()?;
+                let rows = self.backend.gather(rows)?;
+                for (member, cache) in caches.iter_mut().enumerate() {
+                    let heads = self.config.cached_kv_heads();
+                    let cached = rows.iter().map(|part| part.groups(member..member + 1)?.first_heads(heads));
+                    cache.context.push(Context::new(
+                        &*self.backend,
+                        cached.collect::<Result<_, _>>()?,
+                        int8,
+                    )?);
                 }
-                job.advance(step)
-            })?;
-        }
-
-        let decoder =
-            x.par_iter().zip(blocks).filter_map(|(x, rows)| self.head.remember(x, labels, rows).transpose());
-        Ok(Cache { decoder: decoder.collect::<Result<_, _>>()?, scales, rotation, column_summaries, context })
-    }
-
-    /// How many rows to pass to [`Self::predict`] at once.
-    pub fn block_rows(&self) -> usize {
-        self.backend.block_tokens()
-    }
-
-    /// Stage 1 for training rows. Returns each layer's summaries and, for each block of rows, its
-    /// finished cells if they were small enough to keep.
-    fn summarize_columns(
-        &self,
-        cells: &Cells,
-        labels: &Labels,
-        blocks: &[Range<usize>],
-        job: &Job,
-        share: f64,
-    ) -> Result<(Vec<KeyValues>, Vec<Option<BlockCells>>)> {
-        let keep = self.cell_bytes(cells.rows(), cells.columns()) <= self.kept_cell_bytes;
-        let groups = split(cells.columns(), self.backend.block_tokens() / cells.rows());
-        let step = share / (groups.len() * self.column_layers.len()) as f64;
-        let summarize = |columns: Range<usize>| {
-            let embed =
-                |rows: &Range<usize>| self.embed_cells(cells, columns.clone(), rows.clone(), Some(labels));
-            let mut tokens: Vec<_> = blocks.iter().map(embed).collect::<Result<_>>()?;
-            let mut summaries = Vec::new();
-            for layer in &self.column_layers {
-                let summary = layer.summarize(&tokens)?;
-                if keep || summaries.len() + 1 < self.column_layers.len() {
-                    for block in &mut tokens {
-                        job.check()?;
-                        *block = layer.update(block, summary.clone())?;
+                let needed = index + 1 < self.context_blocks.len() || self.head.class_decoder().is_some();
+                x.par_iter_mut().try_for_each(|x| {
+                    if needed {
+                        *x = block.update(x, &[&rows], None)?;
                     }
-                }
-                summaries.push(summary);
-                job.advance(step)?;
+                    if blocks.len() > 1 {
+                        // Or a GPU would be minutes behind the progress, and slow to cancel.
+                        self.backend.device().synchronize()?;
+                    }
+                    job.advance(step)
+                })?;
             }
-            Ok((summaries, keep.then_some(tokens)))
-        };
-        let (summaries, tokens): (Vec<_>, Vec<_>) =
-            groups.into_par_iter().map(summarize).collect::<Result<_>>()?;
-        let by_layer = (0..self.column_layers.len()).map(|layer| {
-            KeyValues::join_groups(&summaries.iter().map(|group| &group[layer]).collect::<Vec<_>>())
-        });
-        let by_block = (0..blocks.len()).map(|block| {
-            tokens.iter().map(|group| group.as_ref().map(|blocks| blocks[block].clone())).collect()
-        });
-        Ok((by_layer.collect::<Result<_, _>>()?, by_block.collect()))
-    }
 
-    /// Stages 0 and 1 for some rows, against finished summaries.
-    fn read_columns(
-        &self,
-        cells: &Cells,
-        rows: Range<usize>,
-        labels: Option<&Labels>,
-        summaries: &[KeyValues],
-        job: &Job,
-    ) -> Result<BlockCells> {
-        let read = |columns: Range<usize>| {
-            job.check()?;
-            let mut tokens = self.embed_cells(cells, columns.clone(), rows.clone(), labels)?;
-            for (layer, summary) in self.column_layers.iter().zip(summaries) {
-                tokens = layer.update(&tokens, summary.groups(columns.clone())?)?;
+            for (member, (cache, (_, labels))) in caches.iter_mut().zip(members).enumerate() {
+                let remember = |(x, rows): (&Tensor, &Range<usize>)| {
+                    self.head.remember(&x.narrow(0, member, 1)?, labels, rows.clone())
+                };
+                let parts = x.par_iter().zip(&blocks).map(remember).filter_map(Result::transpose);
+                cache.decoder = self.backend.gather(parts.collect::<Result<_, _>>()?)?;
             }
-            Ok(tokens)
-        };
-        split(cells.columns(), self.backend.block_tokens() / rows.len()).into_iter().map(read).collect()
-    }
-
-    fn embed_cells(
-        &self,
-        cells: &Cells,
-        columns: Range<usize>,
-        rows: Range<usize>,
-        labels: Option<&Labels>,
-    ) -> Result<Tensor> {
-        let tokens = self.cell_embedder.embed(cells, columns, rows.clone())?;
-        match labels {
-            Some(labels) => Ok(tokens.broadcast_add(&self.cell_labels.embed(labels, rows)?)?),
-            None => Ok(tokens),
-        }
+            self.backend.device().synchronize()?;
+            Ok(caches)
+        })
     }
 
     pub fn load(mut checkpoint: Checkpoint, task: Task, backend: Arc<dyn Backend>) -> Loaded<Self> {
@@ -223,8 +181,10 @@ impl Network {
             scaled: true,
         };
         let network = Self {
+            _attach: AttachOnDrop(backend.device().clone()),
             borders: if task == Task::Regression { head::load_borders(from)? } else { Vec::new() },
-            kept_cell_bytes: 128 << 20,
+            kept_cell_bytes: if backend.gpu_rows().is_some() { 1 << 30 } else { 128 << 20 },
+            lanes: backend.gpu_rows().map(|_| Lanes::new()).transpose()?,
             cell_embedder: CellEmbedder::load(from)?,
             cell_labels: LabelEmbedder::load(from, "col", task, config.embed_dim)?,
             column_layers: (0..config.dist_embed_num_blocks)

@@ -54,26 +54,29 @@ impl RowEncoder {
         Ok(Some(Rotation { cos: angles.cos()?, sin: angles.sin()? }))
     }
 
-    /// From groups of `[columns, rows, width]` to `[1, rows, CLS tokens * width]`. `proceed` is asked
-    /// between blocks, since wide rows take long.
+    /// From groups of `[members * columns, rows, width]` to `[members, rows, CLS tokens * width]`. `proceed`
+    /// is asked between blocks, since wide rows take long.
     pub fn encode(
         &self,
         column_groups: &[Tensor],
+        members: usize,
         rotation: Option<&Rotation>,
         proceed: impl Fn() -> crate::Result<()>,
     ) -> crate::Result<Tensor> {
-        let rows = column_groups[0].dim(1)?;
-        let mut parts = vec![self.cls_tokens.broadcast_left(rows)?.contiguous()?];
+        let (_, rows, width) = column_groups[0].dims3()?;
+        let mut parts = vec![self.cls_tokens.broadcast_left(members * rows)?.contiguous()?];
         for group in column_groups {
-            parts.push(group.transpose(0, 1)?.contiguous()?);
+            parts.push(
+                group.reshape((members, (), rows, width))?.transpose(1, 2)?.contiguous()?.flatten_to(1)?,
+            );
         }
         let tokens = Tensor::cat(&parts, 1)?;
         let mut embeddings = Vec::new();
-        for some in split(rows, self.backend.block_tokens() / tokens.dim(1)?) {
+        for some in split(members * rows, self.backend.block_tokens() / tokens.dim(1)?) {
             proceed()?;
             embeddings.push(self.gather(tokens.narrow(0, some.start, some.len())?, rotation)?);
         }
-        Ok(Tensor::cat(&embeddings, 0)?.reshape((1, rows, ()))?)
+        Ok(Tensor::cat(&embeddings, 0)?.reshape((members, rows, ()))?)
     }
 
     fn gather(&self, mut x: Tensor, rotation: Option<&Rotation>) -> Result<Tensor> {
@@ -83,7 +86,7 @@ impl RowEncoder {
                 // Nothing reads the cells after the last block.
                 x = x.narrow(1, 0, self.cls_tokens.dim(0)?)?.contiguous()?;
             }
-            x = block.update(&x, &[row], rotation)?;
+            x = block.update(&x, &[&[row]], rotation)?;
         }
         self.backend.rms_norm(&x, &self.out_norm)
     }

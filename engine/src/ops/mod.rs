@@ -2,29 +2,33 @@
 //!
 //! Tokens are f32 tensors of `[groups, tokens, width]`, with attention heads side by side in `width`.
 //! Attention stays within a group: a column, a row, or the whole table. Every operation gives a token
-//! a result that does not depend on the tokens passed along with it.
+//! a result that does not depend on the tokens passed along with it; on a GPU, beyond rounding.
 
 mod cpu;
 mod device;
+#[cfg(any(feature = "cuda", test))]
+mod fused;
 #[cfg(test)]
+pub(crate) mod gpu_tests;
 mod plain;
 mod portable;
 #[cfg(test)]
 mod tests;
+mod twins;
 
 use candle_core::{Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cpu::Cpu;
 pub use device::Device;
-#[cfg(test)]
 pub(crate) use plain::Plain;
 pub(crate) use portable::{Portable, Scaled};
 
 /// The number format of matrix products. All other arithmetic is f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Precision {
-    /// The processor's fastest: bf16 with AVX-512 bf16, i16 with AVX2 but no AVX-512, else f32.
+    /// The processor's fastest: bf16 with AVX-512 bf16, i16 with AVX2 but no AVX-512, else f32. On
+    /// CUDA it is bf16, and on Metal f32.
     #[default]
     Auto,
     /// Matches the reference package's f32 mode.
@@ -35,6 +39,16 @@ pub enum Precision {
     I16,
 }
 
+/// The most ensemble members in one pass.
+pub(crate) const MOST_MEMBERS: usize = 32;
+
+/// How much a GPU is given at once.
+#[derive(Clone, Copy)]
+struct Blocks {
+    rows: usize,
+    tokens: usize,
+}
+
 /// Displays as its device, instruction set and precision.
 pub(crate) trait Backend: std::fmt::Display + Send + Sync {
     /// Never [`Precision::Auto`].
@@ -42,6 +56,22 @@ pub(crate) trait Backend: std::fmt::Display + Send + Sync {
 
     /// How many tokens to pass to an operation at once.
     fn block_tokens(&self) -> usize;
+
+    /// Where tensors are.
+    fn device(&self) -> &candle_core::Device {
+        &candle_core::Device::Cpu
+    }
+
+    /// How many rows a GPU takes at once, counting all members. It wants few large operations, and keeps
+    /// keys and values as `[groups, heads, keys, size]`.
+    fn gpu_rows(&self) -> Option<usize> {
+        None
+    }
+
+    /// A GPU's free memory, less what operations need for themselves.
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
 
     /// Bytes per number in [`KeyValues`].
     fn cache_number_bytes(&self) -> usize;
@@ -61,8 +91,29 @@ pub(crate) trait Backend: std::fmt::Display + Send + Sync {
     fn key_values(&self, keys: Heads, values: Heads) -> Result<KeyValues>;
 
     /// Softmax attention over the keys of all `parts`. Neighbouring query heads share a key head
-    /// when there are fewer of those.
+    /// when there are fewer of those. The result may be in bf16, which a linear layer takes.
     fn attend(&self, queries: Heads, parts: &[KeyValues]) -> Result<Tensor>;
+
+    /// [`Self::attend`] for up to [`MOST_MEMBERS`] contexts of one shape, which serve the groups in turn.
+    fn attend_each(&self, queries: Heads, contexts: &[&[KeyValues]]) -> Result<Tensor> {
+        let groups = queries.tokens.dim(0)? / contexts.len();
+        let attend = |(index, parts): (usize, &&[KeyValues])| {
+            self.attend(
+                Heads { tokens: &queries.tokens.narrow(0, index * groups, groups)?, ..queries },
+                parts,
+            )
+        };
+        Tensor::cat(&contexts.iter().enumerate().map(attend).collect::<Result<Vec<_>>>()?, 0)
+    }
+
+    /// The parts of a context as they are best kept: for a GPU, in one piece.
+    fn gather(&self, parts: Vec<KeyValues>) -> Result<Vec<KeyValues>> {
+        if self.gpu_rows().is_some() && parts.len() > 1 {
+            Ok(vec![KeyValues::join_keys(&parts)?])
+        } else {
+            Ok(parts)
+        }
+    }
 
     /// Loses nothing, so that [`Self::import`] gives back the same bits.
     fn export(&self, part: &KeyValues) -> Result<Portable>;
@@ -75,8 +126,9 @@ pub(crate) trait Backend: std::fmt::Display + Send + Sync {
 
 /// Imports by way of f32.
 fn convert(backend: &(impl Backend + ?Sized), part: &Portable) -> Result<KeyValues> {
-    let keys = Heads { tokens: &part.keys.to_tokens()?, size: part.keys.numbers.dim(3)? };
-    backend.key_values(keys, Heads { tokens: &part.values.to_tokens()?, size: part.values.numbers.dim(3)? })
+    let tokens = |side: &Scaled| side.to_tokens()?.to_device(backend.device());
+    let keys = Heads { tokens: &tokens(&part.keys)?, size: part.keys.numbers.dim(3)? };
+    backend.key_values(keys, Heads { tokens: &tokens(&part.values)?, size: part.values.numbers.dim(3)? })
 }
 
 fn tensor_bytes(tensor: &Tensor) -> usize {
@@ -101,6 +153,7 @@ pub(crate) trait Linear: Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) enum Then<'a> {
     Keep,
+    /// The result may be in bf16, which another linear layer takes.
     Gelu,
     Add(&'a Tensor),
 }
@@ -146,10 +199,19 @@ impl KeyValues {
     }
 
     pub fn join_groups(parts: &[&Self]) -> Result<Self> {
+        Self::join(parts, 0)
+    }
+
+    /// Only for a GPU's layout.
+    fn join_keys(parts: &[Self]) -> Result<Self> {
+        Self::join(&Vec::from_iter(parts), 2)
+    }
+
+    fn join(parts: &[&Self], axis: usize) -> Result<Self> {
         let (keys, values): (Vec<_>, Vec<_>) = parts.iter().map(|part| (&part.keys, &part.values)).unzip();
         Ok(Self {
-            keys: Tensor::cat(&keys, 0)?,
-            values: Tensor::cat(&values, 0)?,
+            keys: Tensor::cat(&keys, axis)?,
+            values: Tensor::cat(&values, axis)?,
             key_size: parts[0].key_size,
         })
     }

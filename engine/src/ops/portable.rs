@@ -1,6 +1,6 @@
 //! Keys and values in a form that no back end owns: what a saved model holds, and an int8 cache.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 
 /// candle has no signed byte, so an int8 is stored plus this.
 const INT8_OFFSET: f64 = 128.0;
@@ -22,6 +22,14 @@ pub(crate) struct Scaled {
 impl Portable {
     pub fn to_int8(&self) -> Result<Self> {
         Ok(Self { keys: self.keys.to_int8(3)?, values: self.values.to_int8(2)? })
+    }
+
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        let moved = |side: &Scaled| -> Result<Scaled> {
+            let units = side.units.as_ref().map(|units| units.to_device(device)).transpose()?;
+            Ok(Scaled { numbers: side.numbers.to_device(device)?, units })
+        };
+        Ok(Self { keys: moved(&self.keys)?, values: moved(&self.values)? })
     }
 
     pub fn is_int8(&self) -> bool {

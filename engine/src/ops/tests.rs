@@ -7,14 +7,14 @@ use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-struct Draw(ChaCha8Rng);
+pub(super) struct Draw(pub ChaCha8Rng);
 
 impl Draw {
-    fn size(&mut self, most: usize) -> usize {
+    pub fn size(&mut self, most: usize) -> usize {
         self.0.random_range(1..=most)
     }
 
-    fn tensor(&mut self, shape: &[usize], reach: f32) -> Result<Tensor> {
+    pub fn tensor(&mut self, shape: &[usize], reach: f32) -> Result<Tensor> {
         let values = (0..shape.iter().product()).map(|_| self.0.random_range(-reach..reach)).collect();
         Tensor::from_vec(values, shape, &Device::Cpu)
     }
