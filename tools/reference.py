@@ -419,12 +419,16 @@ def run_time(args: argparse.Namespace) -> None:
     With fit_preprocessors the network runs in predict, so compare `total_s`. Which memory
     settings are fastest depends on shape and machine, so all are tried unless --variant
     names one. Peak memory covers the whole process: name the winner to measure it alone.
+
+    --cached-rows predicts again from each fit, for each of those sizes. `cached_s` holds the
+    lowest time of each size, and `lowest_fit_s` that of the fit, whichever trial gave it.
     """
     started = time.perf_counter()
     network, _, config, inference_config = load_model(path=args.model, estimator_type=args.task)
     load_seconds, loaded_rss = time.perf_counter() - started, peak_rss_mib()
     classes = args.classes if args.task == "classifier" else 0
-    x, y = synthetic_table(args.rows + args.test_rows, args.features, classes, args.seed)
+    spare_rows = max([args.test_rows, *args.cached_rows])
+    x, y = synthetic_table(args.rows + spare_rows, args.features, classes, args.seed)
     on_cuda = args.device.startswith("cuda")
 
     def timed(action: Callable[[], Any]) -> tuple[float, float]:
@@ -452,7 +456,15 @@ def run_time(args: argparse.Namespace) -> None:
         )
         predict = model.predict_proba if classes else model.predict
         fit_wall, fit_cpu = timed(lambda: model.fit(x[:rows], y[:rows]))
-        predict_wall, predict_cpu = timed(lambda: predict(x[args.rows :][:test_rows]))
+
+        def timed_predict(count: int) -> tuple[float, float]:
+            return timed(lambda: predict(x[args.rows :][:count]))
+
+        predict_wall, predict_cpu = timed_predict(test_rows)
+        cached = {
+            size: min(timed_predict(size)[0] for _ in range(args.cached_repeats))
+            for size in args.cached_rows
+        }
         return {
             "estimators": model.n_estimators_,
             "variant": variant,
@@ -461,6 +473,7 @@ def run_time(args: argparse.Namespace) -> None:
             "total_s": round(fit_wall + predict_wall, 4),
             "fit_cpu_s": round(fit_cpu, 4),
             "predict_cpu_s": round(predict_cpu, 4),
+            "cached_s": cached,
         }
 
     # A short warm-up is enough on a CPU; kernels compiled or picked per shape need a full one.
@@ -469,13 +482,18 @@ def run_time(args: argparse.Namespace) -> None:
     trials = []
     warnings.simplefilter("ignore")
     for variant in [args.variant] if args.variant else VARIANTS:
-        trial(warm_rows, warm_test_rows, variant)
+        trial(min(warm_rows, args.warm_rows), warm_test_rows, variant)
         trials += [trial(args.rows, args.test_rows, variant) for _ in range(args.repeats)]
     shown = ("task", "rows", "features", "test_rows", "threads", "device", "precision", "fit_mode")
     report = {name: getattr(args, name) for name in (*shown, "kv", "compile")}
     report |= min(trials, key=lambda result: result["total_s"])
     report |= {
         "all_totals_s": [result["total_s"] for result in trials],
+        "lowest_fit_s": min(result["fit_s"] for result in trials),
+        "cached_s": {
+            size: round(min(result["cached_s"][size] for result in trials), 5)
+            for size in args.cached_rows
+        },
         "load_s": round(load_seconds, 4),
         "loaded_rss_mib": loaded_rss,
         "peak_rss_mib": peak_rss_mib(),
@@ -546,6 +564,9 @@ def build_parser() -> argparse.ArgumentParser:
     for name, default in (("rows", 1000), ("features", 20), ("test-rows", 1000), ("classes", 2)):
         add(f"--{name}", type=positive, default=default)
     add("--repeats", type=positive, default=2, help="trials per variant")
+    add("--cached-rows", type=positive, nargs="+", default=[], metavar="ROWS")
+    add("--cached-repeats", type=positive, default=4, help="calls per size and fit")
+    add("--warm-rows", type=positive, default=10_000, help="the most rows of a warm-up fit")
     add("--variant", choices=list(VARIANTS))
     add("--compile", action="store_true", help="switch on the package's torch.compile path")
     return parser
