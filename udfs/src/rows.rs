@@ -1,10 +1,9 @@
 //! Reads a whole table, within the session's memory limit.
 
-use std::collections::HashSet;
-
 use bytesize::ByteSize;
-use datafusion::arrow::array::{ArrayData, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{Result, resources_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,11 +18,11 @@ pub(crate) async fn collect(
     memory: &MemoryReservation,
     context: &TaskContext,
 ) -> Result<Vec<RecordBatch>> {
-    let (mut batches, mut count, mut held, mut buffers) = (Vec::new(), 0, 0, HashSet::new());
+    let (mut batches, mut count, mut held, mut counter) =
+        (Vec::new(), 0, 0, RecordBatchMemoryCounter::default());
     while let Some(batch) = rows.try_next().await? {
         count += batch.num_rows();
-        held +=
-            batch.columns().iter().map(|column| new_bytes(&column.to_data(), &mut buffers)).sum::<usize>();
+        held += counter.count_batch(&batch);
         let columns = batch.columns().iter().filter(|column| !column.data_type().is_null()).count();
         let needed = held + Fit::planning_bytes(count, columns);
         reserve(memory, needed, context).map_err(|available| {
@@ -47,12 +46,4 @@ pub(crate) async fn collect_one(
     let (schema, memory) =
         (rows.schema(), MemoryConsumer::new("TabPFN rows").register(context.memory_pool()));
     Ok((concat_batches(&schema, &collect(rows, &memory, context).await?)?, memory))
-}
-
-/// The bytes of the buffers not `seen` before. Batches are often slices of one large buffer.
-fn new_bytes(data: &ArrayData, seen: &mut HashSet<usize>) -> usize {
-    let buffers = data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer()));
-    let own: usize =
-        buffers.filter(|buffer| seen.insert(buffer.data_ptr().addr().get())).map(|b| b.capacity()).sum();
-    own + data.child_data().iter().map(|child| new_bytes(child, seen)).sum::<usize>()
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Fields, Schema};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::feature::Feature;
@@ -14,21 +16,31 @@ use crate::{ColumnIndex, Result, listed};
 
 /// The features of a model, in the training table's order.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Encoder(pub(super) Vec<Feature>);
+#[serde(transparent)]
+pub(crate) struct Encoder {
+    features: Vec<Feature>,
+    /// The columns of the last batch, and where the features were. Finding them costs more than a student's answer.
+    #[serde(skip)]
+    located: Arc<RwLock<(Fields, Vec<usize>)>>,
+}
 
 impl Encoder {
+    pub fn new(features: Vec<Feature>) -> Self {
+        Self { features, located: Arc::default() }
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.features.len()
     }
 
     /// The number of encoded columns. A date has several.
     pub fn width(&self) -> usize {
-        self.0.iter().map(Feature::width).sum()
+        self.features.iter().map(Feature::width).sum()
     }
 
     /// Each feature with its encoded columns.
     pub fn spans(&self) -> impl Iterator<Item = (&Feature, Range<usize>)> {
-        self.0.iter().scan(0, |end, feature| {
+        self.features.iter().scan(0, |end, feature| {
             *end += feature.width();
             Some((feature, *end - feature.width()..*end))
         })
@@ -40,16 +52,27 @@ impl Encoder {
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(Feature::bytes).sum()
+        self.features.iter().map(Feature::bytes).sum()
     }
 
     /// Each feature's position in `schema`.
     pub fn locate(&self, schema: &Schema) -> Result<Vec<usize>> {
+        if let (fields, positions) = &*self.located.read()
+            && !positions.is_empty()
+            && fields == schema.fields()
+        {
+            return Ok(positions.clone());
+        }
         let index = ColumnIndex::new(schema.fields());
-        let found = self.0.iter().map(|feature| index.find(&feature.name)).collect::<Result<Vec<_>>>()?;
+        let found =
+            self.features.iter().map(|feature| index.find(&feature.name)).collect::<Result<Vec<_>>>()?;
         let Some(positions) = found.iter().copied().collect::<Option<Vec<_>>>() else {
-            let missing =
-                self.0.iter().zip(&found).filter(|(_, at)| at.is_none()).map(|(feature, _)| &feature.name);
+            let missing = self
+                .features
+                .iter()
+                .zip(&found)
+                .filter(|(_, at)| at.is_none())
+                .map(|(feature, _)| &feature.name);
             refuse!(
                 "the data lacks the model's features {}; its columns are {}",
                 listed(missing),
@@ -57,18 +80,19 @@ impl Encoder {
             );
         };
         let mut taken = HashMap::with_capacity(positions.len());
-        for (feature, &at) in self.0.iter().zip(&positions) {
+        for (feature, &at) in self.features.iter().zip(&positions) {
             if let Some(other) = taken.insert(at, &feature.name) {
                 refuse!("the features '{other}' and '{}' each need a column of their own", feature.name);
             }
             feature.check(schema.field(at))?;
         }
+        *self.located.write() = (schema.fields().clone(), positions.clone());
         Ok(positions)
     }
 
     pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<Vec<f64>>> {
         let (schema, mut columns) = (batch.schema_ref(), Vec::with_capacity(self.len()));
-        for (feature, at) in self.0.iter().zip(self.locate(schema)?) {
+        for (feature, at) in self.features.iter().zip(self.locate(schema)?) {
             columns.extend(feature.encode(&gather(schema, std::slice::from_ref(batch), at)?)?);
         }
         Ok(columns)
@@ -77,9 +101,9 @@ impl Encoder {
     pub(super) fn notes(&self) -> impl Iterator<Item = String> {
         let parsed = [("numbers", false), ("dates", true)].into_iter().filter_map(|(kind, dates)| {
             let mut names =
-                self.0.iter().filter(|f| f.is_parsed() && (f.kind() == "date") == dates).peekable();
+                self.features.iter().filter(|f| f.is_parsed() && (f.kind() == "date") == dates).peekable();
             names.peek().is_some().then(|| format!("text read as {kind}: {}", listed(names.map(|f| &f.name))))
         });
-        parsed.chain(self.0.iter().filter_map(Feature::note_on_strays))
+        parsed.chain(self.features.iter().filter_map(Feature::note_on_strays))
     }
 }

@@ -107,7 +107,7 @@ impl Reader<'_> {
         if features.is_empty() {
             refuse!("there is nothing to learn from, since every feature was {}", notes.join("; "));
         }
-        let encoder = Encoder(features);
+        let encoder = Encoder::new(features);
         notes.extend(encoder.notes());
 
         let labelled: Vec<_> = target.labelled.values().set_indices().collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray, new_empty_array};
-use arrow::compute::{cast, concat, nullif};
+use arrow::compute::{concat, nullif};
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
@@ -66,8 +66,12 @@ impl Values {
         let storage = Storage::of(data_type).expect("column types are checked before rows are read");
         let plain = if storage == Storage::Text { &DataType::Utf8View } else { value_type(data_type) };
         let pieces = pieces.into_iter().map(|piece| cast(piece, plain)).collect::<Result<Vec<_>, _>>()?;
-        let pieces: Vec<&dyn Array> = pieces.iter().map(AsRef::as_ref).collect();
-        Ok(Self { array: if pieces.is_empty() { new_empty_array(plain) } else { concat(&pieces)? }, storage })
+        let array = match &pieces[..] {
+            [] => new_empty_array(plain),
+            [only] => only.clone(),
+            several => concat(&several.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
+        };
+        Ok(Self { array, storage })
     }
 
     pub fn texts(&self) -> Result<StringViewArray> {
@@ -131,6 +135,11 @@ impl Values {
             }),
         }))
     }
+}
+
+/// Arrow rebuilds an array that already has the type, which a single row would feel.
+fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == to { Ok(array.clone()) } else { Ok(arrow::compute::cast(array, to)?) }
 }
 
 /// Also gives NaN and zero one bit pattern each, so that equal values sort and hash alike.
