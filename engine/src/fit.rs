@@ -90,6 +90,7 @@ impl Fit {
         };
         let training = Training {
             encoder,
+            target: field.name().clone(),
             labelling,
             columns: reports,
             rows: copy_rows(batches, pick(&origins, &kept))?,

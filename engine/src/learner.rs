@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::ensemble::Ensemble;
 use crate::ensemble::plan::{self, MemberPlan, Request};
+use crate::error::refuse;
 use crate::predictor::{Calibration, Core, Predictor};
 use crate::stats::{class_counts, varies};
 use crate::table::{Table, pick};
 use crate::validation::folds::Split;
-use crate::validation::tuning;
+use crate::validation::{FOLDS, tuning};
 use crate::weights::Pretrained;
 use crate::{Job, Metric, Result};
 
@@ -33,6 +34,7 @@ pub(crate) struct Plan {
     /// None when those rows all have one label.
     pub members: Vec<MemberPlan>,
     pub notes: Vec<String>,
+    is_fold: bool,
 }
 
 impl Learner {
@@ -42,15 +44,16 @@ impl Learner {
 
     /// `rows` ascend.
     pub fn plan(&self, mut rows: Vec<usize>, job: &Job) -> Result<Plan> {
+        let is_fold = rows.len() < self.table.labels.len();
         let mut notes = Vec::from_iter(self.keep_newest(&mut rows));
         if !varies(&pick(&self.table.labels, &rows)) {
             notes.push("the target has one value, which is always predicted".into());
-            return Ok(Plan { rows, members: Vec::new(), notes });
+            return Ok(Plan { rows, members: Vec::new(), notes, is_fold });
         }
         let (members, more) =
             plan::screened_members(&self.pretrained, &self.table, &rows, self.request, job)?;
         notes.extend(more);
-        Ok(Plan { rows, members, notes })
+        Ok(Plan { rows, members, notes, is_fold })
     }
 
     /// Rows of one time stay or go together, and a class with no recent row keeps its old ones.
@@ -73,7 +76,14 @@ impl Learner {
             let counts = class_counts(labels, self.request.classes).into_iter();
             calibration.class_weights = counts.map(|n| if n > 0 { 1.0 / n as f64 } else { 0.0 }).collect();
         }
-        let metric = self.tune.filter(|_| !plan.members.is_empty());
+        let mut metric = self.tune.filter(|_| !plan.members.is_empty());
+        if let Some(Err(cause)) = metric.map(|_| self.folds(&plan.rows, FOLDS).map(drop)) {
+            if !plan.is_fold {
+                refuse!("tune needs folds of its own, but {cause}");
+            }
+            // The first fold in time, say, may be too small to cut again.
+            metric = None;
+        }
         let tuning_share = if metric.is_some() { share * tuning::SHARE_OF_WORK } else { 0.0 };
         let tune = |metric| tuning::tune(self, &plan.rows, metric, &mut calibration, job, tuning_share);
         let note = metric.map(tune).transpose()?;

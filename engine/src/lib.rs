@@ -48,7 +48,7 @@ pub use student::{Distill, DistillOptions, Fidelity, StudentKind};
 pub use table::spelling::is_missing_marker;
 pub use table::{ColumnIndex, ColumnReport, latest_date, read_dates};
 pub use training::{Attachment, copy_rows};
-pub use validation::folds::MAX_FOLDS;
+pub use validation::folds::{Gap, check_folds};
 pub use validation::metrics::Metric;
 pub use validation::{EvaluateOptions, FOLDS, Score};
 pub use weights::Weights;

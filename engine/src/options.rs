@@ -1,14 +1,13 @@
 //! What a caller can choose about a fit, and which columns that selects.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::refuse;
 use crate::table::values::Storage;
-use crate::{ColumnIndex, Device, Metric, Precision, Result, Weights, listed};
+use crate::{ColumnIndex, Device, Gap, Metric, Precision, Result, Weights, listed};
 
 /// The most ensemble members that a model may have.
 pub const MAX_ESTIMATORS: usize = 256;
@@ -74,7 +73,7 @@ pub struct FitOptions {
     /// A column that orders the rows. Folds then go forward in it, and large contexts take the newest rows.
     pub time: Option<String>,
     /// How long after its `time` a row's label is known.
-    pub gap: Duration,
+    pub gap: Option<Gap>,
     /// For generated features: leave out copies of earlier ones, and text with over 100 values.
     pub tidy: bool,
 }
@@ -125,7 +124,7 @@ impl FitOptions {
             tune: None,
             group: None,
             time: None,
-            gap: Duration::ZERO,
+            gap: None,
             tidy: false,
         }
     }

@@ -1,10 +1,12 @@
 //! What a model keeps of its training table. A student shares its teacher's.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::interleave;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::take;
+use arrow::datatypes::FieldRef;
+use arrow::row::{RowConverter, SortField};
+use rayon::prelude::*;
 
 use crate::preprocess::target::Standardizer;
 use crate::table::target::Classes;
@@ -13,6 +15,7 @@ use crate::{ColumnReport, Result};
 
 pub(crate) struct Training {
     pub encoder: Encoder,
+    pub target: String,
     pub labelling: Labelling,
     pub columns: Vec<ColumnReport>,
     /// The rows in any member's context, with all their columns, sorted by label.
@@ -59,10 +62,6 @@ impl Training {
         Ok(Table { columns, categorical: self.encoder.categorical(), labels: self.labels.clone() })
     }
 
-    pub fn target(&self) -> &str {
-        self.columns.iter().find(|column| column.role == "target").map_or("", |column| &column.name)
-    }
-
     pub fn bytes(&self) -> usize {
         let attached = self.attachment.iter().flat_map(|attachment| &attachment.rows);
         let columns = attached.chain([&self.rows]).flat_map(RecordBatch::columns);
@@ -75,31 +74,30 @@ impl Training {
     }
 }
 
-/// Copies rows, numbered through all the batches, so that nothing else of those stays in memory.
+/// Copies rows, numbered through all the batches. Slices, dictionaries and string views keep the values of
+/// other rows in their buffers, which must reach no saved file, so the copy goes by way of Arrow's row format.
 pub fn copy_rows(batches: &[RecordBatch], rows: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
-    let ends = batches.iter().scan(0, |end, batch| {
-        *end += batch.num_rows();
-        Some(*end)
-    });
-    let ends: Vec<_> = ends.collect();
-    let place = |row: usize| {
-        let batch = ends.partition_point(|&end| end <= row);
-        (batch, row + batches[batch].num_rows() - ends[batch])
+    let mut rows: Vec<_> = rows.into_iter().zip(0..).collect();
+    rows.sort_unstable();
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for batch in batches {
+        let [from, to] =
+            [start, start + batch.num_rows()].map(|edge| rows.partition_point(|(row, _)| *row < edge));
+        let own = UInt64Array::from_iter_values(rows[from..to].iter().map(|(row, _)| (row - start) as u64));
+        pieces.extend((from < to).then_some((batch, own)));
+        start += batch.num_rows();
+    }
+    let mut order = vec![0; rows.len()];
+    rows.iter().enumerate().for_each(|(at, &(_, place))| order[place] = at);
+    let copy = |(column, field): (usize, &FieldRef)| -> Result<_> {
+        let converter = RowConverter::new(vec![SortField::new(field.data_type().clone())])?;
+        let mut copies = converter.empty_rows(order.len(), 0);
+        for (batch, own) in &pieces {
+            converter.append(&mut copies, &[take(batch.column(column), own, None)?])?;
+        }
+        let copy = converter.convert_rows(order.iter().map(|&at| copies.row(at)))?.remove(0);
+        Ok((field.name().clone(), copy, true))
     };
-    let places: Vec<_> = rows.into_iter().map(place).collect();
-    let copy = |column: usize| -> Result<ArrayRef> {
-        let pieces: Vec<_> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
-        let copy = interleave(&pieces, &places)?;
-        Ok(match copy.data_type() {
-            DataType::Utf8View => Arc::new(copy.as_string_view().gc()),
-            DataType::BinaryView => Arc::new(copy.as_binary_view().gc()),
-            _ => copy,
-        })
-    };
-    let columns = (0..batches[0].num_columns()).map(copy).collect::<Result<Vec<_>>>()?;
-    // Only the first batch's fields are known, and a later one may have NULLs where it has none.
-    let fields = batches[0].schema_ref().fields().iter().map(|field| field.name());
-    Ok(RecordBatch::try_from_iter_with_nullable(
-        fields.zip(columns).map(|(name, array)| (name, array, true)),
-    )?)
+    let columns = batches[0].schema_ref().fields().par_iter().enumerate().map(copy);
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
 }

@@ -100,12 +100,49 @@ async fn saving_replaces_only_a_saved_model() {
     let data = folder.path().join("data.csv");
     std::fs::write(&data, "a\n1\n").unwrap();
     session.fails_with(&call("save", &data, ""), &["holds something other than a model"]).await;
-    session.fails_with(&call("save", folder.path(), ""), &["cannot write"]).await;
+    session.fails_with(&call("save", folder.path(), ""), &["does not name a file"]).await;
     session.fails_with(&call("save", Path::new("s3://bucket"), ""), &["does not name a file"]).await;
     assert_eq!(std::fs::read(&data).unwrap(), b"a\n1\n");
     let unasked = folder.path().join("unasked");
     session.run(&format!("EXPLAIN {}", call("save", &unasked, ""))).await;
     assert!(!unasked.exists());
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn saving_again_follows_a_link_and_keeps_the_file_private() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let (session, file, folder) = saved(FIT_LABEL).await;
+    let link = folder.path().join("latest");
+    symlink(&file, &link).unwrap();
+    std::fs::write(&file, "").unwrap();
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).unwrap();
+    session.run(&call("save", &link, "")).await;
+    assert!(link.is_symlink() && file.metadata().unwrap().len() > 0);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
+async fn a_file_holds_nothing_of_the_rows_that_were_filtered_out() {
+    let session = Session::new().await;
+    session
+        .run(
+            "CREATE TABLE people AS
+             SELECT id, x, label, viewed, arrow_cast(text, 'Dictionary(Int16, Utf8)') AS coded, [viewed] AS list,
+                    named_struct('a', viewed, 'b', arrow_cast(text, 'Dictionary(Int16, Utf8)')) AS nested,
+                    map([text], [viewed]) AS pairs
+             FROM (SELECT *, arrow_cast(text, 'Utf8View') AS viewed
+                   FROM (SELECT *, concat(CASE WHEN id <= 40 THEN 'agreed' ELSE 'refused' END, '-person-number-', id) AS text FROM t))",
+        )
+        .await;
+    let fit = "SELECT * FROM tabpfn_fit('m', (SELECT * FROM people WHERE id <= 40), target => 'label', features => ['x'])";
+    session.run(fit).await;
+    let file = session.tabpfn.model("m").unwrap().to_bytes().unwrap();
+    let holds = |text: &[u8]| file.windows(text.len()).any(|window| window == text);
+    assert!(holds(b"agreed-person") && !holds(b"refused-person"));
+    let nested = "SELECT neighbor['nested']['b'] = neighbor['list'][1] FROM tabpfn_neighbors('m', t, k => 1) WHERE id = 1";
+    assert_eq!(session.value(nested).await, "true");
+    assert_eq!(Model::from_bytes(file).unwrap().summary().rows, 40);
 }
 
 #[tokio::test]

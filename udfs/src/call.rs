@@ -158,7 +158,7 @@ pub(crate) fn quoted(expr: &Expr) -> Option<String> {
     if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None }
 }
 
-fn number<T: FromStr>(expr: &Expr) -> Option<T> {
+pub(crate) fn number<T: FromStr>(expr: &Expr) -> Option<T> {
     match expr {
         Expr::Value(value) if let Value::Number(digits, _) = &value.value => digits.parse().ok(),
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {

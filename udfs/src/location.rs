@@ -35,7 +35,10 @@ impl Location {
         };
         let url = if name.contains("://") { Url::parse(&name).ok() } else { local() };
         let names_a_file = |url: &Url| {
-            !name.ends_with('/') && url.path().len() > 1 && url.query().or(url.fragment()).is_none()
+            !name.ends_with('/')
+                && !local_path(url).is_some_and(|path| path.is_dir())
+                && url.path().len() > 1
+                && url.query().or(url.fragment()).is_none()
         };
         let Some(url) = url.filter(names_a_file) else {
             return plan_err!(
@@ -70,9 +73,17 @@ impl Location {
 
     /// Object stores, the local one too, show either the earlier file or the whole new one.
     pub async fn write(&self, content: Bytes, context: &TaskContext) -> Result<()> {
-        let mut writer = BufWriter::with_capacity(self.store(context)?, self.path.clone(), PART_BYTES);
+        // An earlier local file is replaced where it lies, behind any link.
+        let earlier = local_path(&self.url).and_then(|path| path.canonicalize().ok());
+        let path = earlier.as_ref().and_then(|path| Path::from_absolute_path(path).ok());
+        let earlier = earlier.and_then(|path| Some((path.metadata().ok()?.permissions(), path)));
+        let mut writer =
+            BufWriter::with_capacity(self.store(context)?, path.unwrap_or(self.path.clone()), PART_BYTES);
         writer.put(content).await.map_err(|cause| self.failed("write", cause))?;
-        writer.shutdown().await.map_err(|cause| self.failed("write", cause))
+        writer.shutdown().await.map_err(|cause| self.failed("write", cause))?;
+        // The file holds training rows, so it stays as private as the one that it replaces.
+        let restored = earlier.map(|(permissions, path)| std::fs::set_permissions(path, permissions));
+        restored.unwrap_or(Ok(())).map_err(|cause| self.failed("keep the permissions of", cause))
     }
 
     fn store(&self, context: &TaskContext) -> Result<Arc<dyn ObjectStore>> {
@@ -86,6 +97,10 @@ impl Location {
     fn failed(&self, verb: &str, cause: impl std::fmt::Display) -> DataFusionError {
         exec_datafusion_err!("cannot {verb} '{self}': {cause}")
     }
+}
+
+fn local_path(url: &Url) -> Option<std::path::PathBuf> {
+    url.to_file_path().ok().filter(|_| url.scheme() == "file")
 }
 
 impl std::fmt::Display for Location {

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
-use datafusion::common::{Result, resources_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, resources_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use futures::TryStreamExt;
@@ -45,5 +45,9 @@ pub(crate) async fn collect_one(
 ) -> Result<(RecordBatch, MemoryReservation)> {
     let (schema, memory) =
         (rows.schema(), MemoryConsumer::new("TabPFN rows").register(context.memory_pool()));
-    Ok((concat_batches(&schema, &collect(rows, &memory, context).await?)?, memory))
+    let batches = collect(rows, &memory, context).await?;
+    let whole = concat_batches(&schema, &batches).map_err(|cause| {
+        exec_datafusion_err!("cannot join the rows into one batch ({cause}); cast dictionary columns to VARCHAR, or leave them out")
+    })?;
+    Ok((whole, memory))
 }

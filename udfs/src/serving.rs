@@ -9,7 +9,7 @@ use tabpfn_engine::Model;
 
 use crate::call::Call;
 use crate::compute::at_planning;
-use crate::fitting::{MAX_PRUNED_COLUMNS, add_features};
+use crate::fitting::add_features;
 use crate::plan::{ModelSource, Scorer, scoring};
 use crate::session::{Kept, TabPfn};
 
@@ -43,7 +43,7 @@ impl Named {
 pub(crate) struct Serving {
     pub named: Named,
     pub model: Arc<Model>,
-    data: LogicalPlan,
+    pub data: LogicalPlan,
     /// The columns of `data` that come from related tables.
     added: Range<usize>,
 }
@@ -71,18 +71,6 @@ impl Serving {
     pub fn score(self, scorer: impl Scorer, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         let fields = scorer.fields(&self.model).map_err(at_planning)?;
         without(scoring(scorer, tabpfn, ModelSource::Kept(self.named), self.data, fields)?, self.added)
-    }
-
-    /// The model's features, and its target if `labelled`.
-    pub fn input(&self, labelled: bool) -> Result<LogicalPlan> {
-        let (schema, plan) = (self.data.schema().as_arrow(), self.data.clone());
-        let mut needed = self.model.feature_positions(schema).map_err(at_planning)?;
-        needed.extend(labelled.then(|| self.model.target_position(schema)).transpose().map_err(at_planning)?);
-        if needed.len() > MAX_PRUNED_COLUMNS {
-            Ok(plan)
-        } else {
-            LogicalPlanBuilder::from(plan).select(needed)?.build()
-        }
     }
 }
 

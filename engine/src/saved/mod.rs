@@ -2,7 +2,7 @@
 //!
 //! The file holds `model`, a [`Description`] in CBOR; the tables `rows`, `classes` and `attachment` in
 //! Arrow's IPC format; the built-in `weights`; and each member's cache. The serde names of every type in
-//! the description are therefore part of the format, which `tests/fixtures` holds to.
+//! the description are therefore part of the format, which the files in `tests/sql/saved` hold to.
 
 mod container;
 
@@ -34,6 +34,7 @@ struct Description {
     summary: Summary,
     columns: Vec<ColumnReport>,
     encoder: Encoder,
+    target: String,
     labelling: SavedLabelling,
     labels: Vec<f64>,
     attachment: Option<String>,
@@ -76,7 +77,7 @@ impl Model {
     /// The model as the content of a file. It holds the training rows and, if they are the built-in ones,
     /// the weights.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Training { encoder, labelling, columns, rows, labels, attachment, .. } = &*self.training;
+        let Training { encoder, target, labelling, columns, rows, labels, attachment, .. } = &*self.training;
         let (mut blobs, mut tensors) = (vec![("rows", write_table(rows)?)], Vec::new());
         if let Some(Attachment { rows: Some(rows), .. }) = attachment {
             blobs.push(("attachment", write_table(rows)?));
@@ -119,6 +120,7 @@ impl Model {
             summary: self.summary.clone(),
             columns: columns.clone(),
             encoder: encoder.clone(),
+            target: target.clone(),
             labelling,
             labels: labels.clone(),
             attachment: attachment.as_ref().map(|attachment| attachment.description.clone()),
@@ -158,7 +160,8 @@ impl SavedModel {
         let Self { container, description } = self;
         let Description {
             mut summary,
-            mut columns,
+            columns,
+            target,
             encoder,
             labelling,
             labels,
@@ -168,9 +171,6 @@ impl SavedModel {
         } = description;
         let table = |name: &str| container.blob(name).and_then(|bytes| read_table(bytes)).map_err(unreadable);
         let rows = table("rows")?;
-        for (column, field) in columns.iter_mut().zip(rows.schema_ref().fields()) {
-            column.data_type = field.data_type().clone();
-        }
         let labelling = match labelling {
             SavedLabelling::Numbers(scale) => Labelling::Numbers(scale),
             SavedLabelling::Classes { names, positive } => {
@@ -216,7 +216,7 @@ impl SavedModel {
         };
         let typical_row = OnceLock::new();
         let training =
-            Arc::new(Training { encoder, labelling, columns, rows, labels, attachment, typical_row });
+            Arc::new(Training { encoder, target, labelling, columns, rows, labels, attachment, typical_row });
         Ok(Model { training, predictor: Predictor { core, calibration }, summary })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::{RecordBatch, make_comparator};
 use arrow::compute::{concat, filter};
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{FieldRef, Schema};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -24,20 +24,14 @@ use crate::{FitOptions, Job, Result, Selection, listed};
 pub struct ColumnReport {
     /// Its name in the training table.
     pub name: String,
-    /// Its Arrow type.
-    // A saved model has it in its training rows.
-    #[serde(skip, default = "unknown_type")]
-    pub data_type: DataType,
+    /// Its Arrow type, such as `Int64`.
+    pub data_type: String,
     /// `target`, `feature` or `left out`.
     pub role: String,
     /// For a feature: `number`, `category`, `text`, `date` or `duration`.
     pub read_as: Option<String>,
     /// More on how it was read, or why it was left out.
     pub detail: Option<String>,
-}
-
-fn unknown_type() -> DataType {
-    DataType::Null
 }
 
 pub(crate) struct Reader<'a> {
@@ -140,7 +134,7 @@ impl Reader<'_> {
                 true => ("target", target.task().to_string()),
                 false => ("left out", "by features or exclude".into()),
             };
-            let (name, data_type) = (field.name().clone(), field.data_type().clone());
+            let (name, data_type) = (field.name().clone(), field.data_type().to_string());
             ColumnReport { name, data_type, role: role.into(), read_as: None, detail: Some(detail) }
         };
         self.schema.fields().iter().enumerate().map(report).collect()

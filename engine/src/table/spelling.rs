@@ -11,7 +11,7 @@ use super::dates;
 const VALUES_PER_STRAY: usize = 10;
 const MAX_STRAYS: usize = 100;
 
-pub(super) enum Spelling {
+pub(crate) enum Spelling {
     Numbers {
         strays: BTreeSet<String>,
     },

@@ -1,6 +1,7 @@
 //! Cuts a table into folds: stratified, by group, or forward in time.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -10,10 +11,28 @@ use crate::Result;
 use crate::error::refuse;
 use crate::learner::Learner;
 use crate::stats::sorted;
+use crate::table::spelling::Spelling;
+use crate::table::values::Storage;
 use crate::table::{Reader, gather, pick, read_dates};
 
-/// The most folds that a table may be cut into.
-pub const MAX_FOLDS: usize = 100;
+const MAX_FOLDS: usize = 100;
+
+/// How long after its time a row's label is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gap {
+    /// For a column of dates or timestamps.
+    Time(Duration),
+    /// For a column of numbers, in their own unit.
+    Units(f64),
+}
+
+/// Refuses a number of folds that is out of range.
+pub fn check_folds(count: usize) -> Result<usize> {
+    if !(2..=MAX_FOLDS).contains(&count) {
+        refuse!("folds must be from 2 to {MAX_FOLDS}");
+    }
+    Ok(count)
+}
 
 /// What keeps rows together or apart, with an entry for each of the table's rows.
 pub(crate) enum Split {
@@ -44,10 +63,31 @@ impl Split {
         }
         let Some(column) = reader.selection.time else { return Ok(Self::Stratified) };
         let (name, values) = (reader.schema.field(column).name(), read(column)?);
-        let times = values.numbers(0.0)?.or_else(|_| read_dates(name, &values.array))?;
+        let gap = reader.options.gap;
+        let spells_numbers =
+            || values.texts().map(|texts| matches!(Spelling::of(&texts), Spelling::Numbers { .. }));
+        let dated = match values.storage {
+            Storage::Text => matches!(gap, Some(Gap::Time(_))) || !spells_numbers()?,
+            storage => matches!(storage, Storage::Instant | Storage::Span),
+        };
+        let gap = match gap {
+            Some(Gap::Time(_)) if !dated => refuse!(
+                "the time '{name}' holds numbers, whose unit is unknown; give gap as a number in that unit, or \
+                 convert the column with to_timestamp"
+            ),
+            Some(Gap::Units(_)) if dated => refuse!("the time '{name}' holds dates; give gap as an INTERVAL"),
+            Some(Gap::Time(gap)) => gap.as_secs_f64(),
+            Some(Gap::Units(gap)) if gap >= 0.0 => gap,
+            Some(Gap::Units(_)) => refuse!("gap cannot be negative"),
+            None => 0.0,
+        };
+        let times = match values.numbers(0.0)? {
+            Ok(numbers) if !(dated && values.storage == Storage::Text) => numbers,
+            _ => read_dates(name, &values.array)?,
+        };
         let times = pick(&times, origins);
         match times.iter().filter(|time| !time.is_finite()).count() {
-            0 => Ok(Self::Forward { times, gap: reader.options.gap.as_secs_f64() }),
+            0 => Ok(Self::Forward { times, gap }),
             missing => refuse!("the time '{name}' is missing in {missing} labelled rows; filter them out"),
         }
     }
@@ -57,9 +97,7 @@ impl Learner {
     /// Up to `count` folds of `rows`. Going forward in time, the latest comes first, the earliest rows are
     /// never tested, and rows of one time are never parted, so there may be fewer.
     pub fn folds(&self, rows: &[usize], count: usize) -> Result<impl ExactSizeIterator<Item = Fold>> {
-        if !(2..=MAX_FOLDS).contains(&count) {
-            refuse!("folds must be from 2 to {MAX_FOLDS}");
-        }
+        check_folds(count)?;
         let rng = &mut ChaCha8Rng::seed_from_u64(self.request.seed);
         let (of_row, count, starts) = match &self.split {
             Split::Stratified => (self.stratify(rows, count, rng), count.min(rows.len()), Vec::new()),
@@ -77,7 +115,7 @@ impl Learner {
                 let starts = starts(&sorted(&times), *gap, count);
                 if starts.is_empty() {
                     refuse!(
-                        "no row comes late enough after the first ones to be tested on them; give rows of more times"
+                        "no row comes late enough after the first ones to be tested on them; give rows of more times, or a shorter gap or horizon"
                     );
                 }
                 let fold = |time: &f64| starts.partition_point(|start| start > time);
@@ -132,13 +170,32 @@ fn by_group(groups: &[usize], count: usize, rng: &mut ChaCha8Rng) -> (Vec<usize>
     (groups.iter().map(|group| folds[group]).collect(), folds.len())
 }
 
-/// The first time of each fold, latest first. Each has at least two rows whose labels are known by then.
+/// The first time of each fold, latest first. The rows before the earliest, and known by then, are as many
+/// as one of `count + 1` parts; if that leaves nothing to test, the last time is tested on what there is.
 fn starts(times: &[f64], gap: f64, count: usize) -> Vec<f64> {
-    let Some(&second) = times.get(1) else { return Vec::new() };
-    let earliest = times.iter().copied().find(|&time| time > second && time >= second + gap);
-    let Some(earliest) = earliest else { return Vec::new() };
+    let first_after = |known: usize| {
+        let last = times.get(known.max(2) - 1)?;
+        Some(times.partition_point(|time| time <= last || *time < last + gap)).filter(|&at| at < times.len())
+    };
+    let last = || first_after(2).map(|_| times.len() - 1);
+    let Some(first) = first_after(times.len() / (count + 1)).or_else(last) else { return Vec::new() };
     let mut starts: Vec<_> =
-        (1..=count).rev().map(|fold| times[fold * times.len() / (count + 1)].max(earliest)).collect();
+        (0..count).rev().map(|fold| times[first + fold * (times.len() - first) / count]).collect();
     starts.dedup();
     starts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::starts;
+
+    #[test]
+    fn the_earliest_fold_has_its_share_of_rows_whatever_the_gap() {
+        let days: Vec<_> = (0..120).map(f64::from).collect();
+        assert_eq!(starts(&days, 0.0, 3), [90.0, 60.0, 30.0]);
+        assert_eq!(starts(&days, 61.0, 3), [110.0, 100.0, 90.0]);
+        assert_eq!(starts(&days, 110.0, 3), [119.0]);
+        assert_eq!(starts(&days, 119.0, 3), [0.0; 0]);
+        assert_eq!(starts(&[1.0, 1.0, 1.0, 2.0, 2.0, 3.0], 0.0, 5), [3.0, 2.0]);
+    }
 }

@@ -62,12 +62,17 @@ impl Metric {
 
     /// Its name in SQL.
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].0
+        Self::ALL.iter().find(|(_, metric)| *metric == self).map_or("", |(name, _)| name)
     }
 
     /// The task that it measures.
     pub fn task(self) -> Task {
-        if (self as usize) < Self::Rmse as usize { Task::Classification } else { Task::Regression }
+        match self {
+            Self::Rmse | Self::Mae | Self::R2 | Self::PinballLoss | Self::IntervalCoverage => {
+                Task::Regression
+            }
+            _ => Task::Classification,
+        }
     }
 }
 
@@ -119,7 +124,7 @@ impl Classified<'_> {
                 let total: f64 =
                     rows.clone().flat_map(|row| (0..classes).map(move |c| error(self.of(row, c)))).sum();
                 // With two classes the errors mirror each other, and the usual score counts one.
-                Some(total / rows.len() as f64 / if classes == 2 { 2.0 } else { 1.0 })
+                Some(total / rows.len() as f64 / if self.probabilities[0].len() == 2 { 2.0 } else { 1.0 })
             }
             Metric::CalibrationError => {
                 let mut gaps = [0.0; CALIBRATION_BINS];

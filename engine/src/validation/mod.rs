@@ -4,15 +4,13 @@ pub(crate) mod folds;
 mod held_out;
 pub(crate) mod leaks;
 pub(crate) mod metrics;
+mod trial;
 pub(crate) mod tuning;
 
 use crate::error::refuse;
-use crate::predictor::Predictor;
-use crate::stats::{Moments, argmax, class_counts};
 use crate::table::pick;
-use crate::training::Labelling;
 use crate::{Fit, Job, Metric, Point, PredictOptions, Result, Task, memory};
-use metrics::{Classified, Regressed};
+use trial::Trial;
 
 /// The number of folds unless another is asked for.
 pub const FOLDS: usize = 5;
@@ -58,69 +56,6 @@ impl EvaluateOptions {
     }
 }
 
-/// Answers to rows whose labels are known.
-struct Trial<'a> {
-    labelling: &'a Labelling,
-    levels: Vec<Option<f64>>,
-    /// Classes, or numbers in the target's own unit.
-    truth: Vec<f64>,
-    answers: Vec<Vec<f64>>,
-    predicted: Vec<usize>,
-}
-
-impl<'a> Trial<'a> {
-    fn new(labelling: &'a Labelling, levels: Vec<Option<f64>>) -> Self {
-        Self { labelling, levels, truth: Vec::new(), answers: Vec::new(), predicted: Vec::new() }
-    }
-
-    fn answer(&mut self, predictor: &Predictor, columns: &[Vec<f64>], job: &Job) -> Result<()> {
-        for row in predictor.answers(columns, &self.levels, job)? {
-            self.predicted.push(predictor.calibration.decide(&row));
-            self.answers.push(row.into_iter().map(|answer| self.labelling.restore(answer)).collect());
-        }
-        Ok(())
-    }
-
-    /// `labels` are the training rows', in ascending order.
-    fn scores(mut self, labels: &[f64]) -> Vec<Score> {
-        let values = self.measure();
-        let share = |count: usize| count as f64 / labels.len() as f64;
-        let statistic = |level: &Option<f64>| match level {
-            Some(level) => labels[(level * labels.len() as f64) as usize],
-            None => Moments::of(labels).mean,
-        };
-        let constant: Vec<_> = match self.labelling.classes() {
-            Some(classes) => {
-                class_counts(labels.iter().copied(), classes.names.len()).into_iter().map(share).collect()
-            }
-            None => self.levels.iter().map(|level| self.labelling.restore(statistic(level))).collect(),
-        };
-        self.predicted.fill(argmax(constant.iter().copied()));
-        self.answers.iter_mut().for_each(|row| row.copy_from_slice(&constant));
-        let score = |((metric, value), (_, baseline))| Score { metric, value, baseline };
-        values.into_iter().zip(self.measure()).map(score).collect()
-    }
-
-    fn measure(&self) -> Vec<(Metric, Option<f64>)> {
-        let levels: Vec<_> = self.levels[1..].iter().flatten().copied().collect();
-        let truth: Vec<_> = self.truth.iter().map(|&class| class as usize).collect();
-        let measure = |(_, metric): (_, Metric)| match (self.labelling.classes(), metric.task()) {
-            (Some(classes), Task::Classification) => {
-                let Self { predicted, answers: probabilities, .. } = self;
-                let classified =
-                    Classified { truth: &truth, predicted, probabilities, positive: classes.positive };
-                Some((metric, classified.measure(metric)))
-            }
-            (None, Task::Regression) => {
-                let regressed = Regressed { truth: &self.truth, answers: &self.answers, levels: &levels };
-                Some((metric, regressed.measure(metric)))
-            }
-            _ => None,
-        };
-        Metric::ALL.into_iter().filter_map(measure).collect()
-    }
-}
-
 impl Fit {
     /// Fits on all but one of `folds` parts of the rows at a time, and measures the pooled predictions
     /// for the parts left out. It needs about [`Self::bytes`].
@@ -153,15 +88,14 @@ impl Fit {
         memory::check_free(self.bytes())?;
         let share = 1.0 / folds.len() as f64;
         for fold in folds {
+            let trained = pick(&learner.table.labels, &fold.train);
             let (predictor, _) = learner.learn(learner.plan(fold.train, job)?, job, share)?;
             for rows in fold.test.chunks(ROWS_AT_ONCE) {
                 trial.answer(&predictor, &learner.columns(rows), job)?;
             }
-            trial
-                .truth
-                .extend(pick(&learner.table.labels, &fold.test).into_iter().map(|y| labelling.restore(y)));
+            trial.reveal(fold.test.iter().map(|&row| labelling.restore(learner.table.labels[row])), &trained);
         }
-        Ok(trial.scores(&learner.table.labels))
+        Ok(trial.scores())
     }
 }
 

@@ -23,7 +23,7 @@ use related::Related;
 pub(crate) use related::add_features;
 
 /// DataFusion takes quadratic time to plan a projection, so wider tables are read whole.
-pub(crate) const MAX_PRUNED_COLUMNS: usize = 1_000;
+const MAX_PRUNED_COLUMNS: usize = 1_000;
 
 #[derive(Debug)]
 pub(crate) struct Fitting {

@@ -1,10 +1,13 @@
 //! The fit options that every fitting function takes.
 
-use datafusion::common::{Result, plan_err};
-use tabpfn_engine::{FitOptions, Metric, Task};
-use tabpfn_relational::Span;
+use std::time::Duration;
 
-use crate::call::{Call, CountOrAuto, Label};
+use datafusion::common::{Result, plan_err};
+use datafusion::sql::sqlparser::ast::Expr;
+use tabpfn_engine::{FitOptions, Gap, Metric, Task};
+use tabpfn_relational::{Instant, Span};
+
+use crate::call::{Call, Constant, CountOrAuto, Label};
 
 /// Also returns the name of the weights, which are opened at execution.
 pub(super) fn parse(call: &mut Call) -> Result<(FitOptions, String)> {
@@ -29,12 +32,25 @@ pub(super) fn parse(call: &mut Call) -> Result<(FitOptions, String)> {
     // With an entity, `time` belongs to the flattening and the gap is its horizon.
     if !call.has("entity") {
         options.time = call.option("time")?;
-        match call.option::<Span>("gap")? {
-            Some(_) if options.time.is_none() => {
-                return plan_err!("gap needs time => 'column' to count from");
-            }
-            gap => options.gap = gap.map(super::related::duration).unwrap_or_default(),
+        options.gap = call.option("gap")?;
+        if options.gap.is_some() && options.time.is_none() {
+            return plan_err!("gap needs time => 'column' to count from");
         }
     }
     Ok((options, call.option("weights")?.unwrap_or(settings.weights)))
+}
+
+/// Months count at their longest, which errs on the side of a wider gap.
+pub(super) fn gap(span: Span) -> Gap {
+    // From the first of July, February is as far away as it can be.
+    let start = Instant(0).plus(Span::days(181), 1);
+    Gap::Time(Duration::from_nanos((start.plus(span, 1).0 - start.0) as u64))
+}
+
+impl Constant for Gap {
+    const EXPECTED: &'static str = "an interval such as INTERVAL '30 days', or a number if the time is one";
+
+    fn read(expr: &Expr) -> Option<Self> {
+        Span::read(expr).map(gap).or_else(|| crate::call::number(expr).map(Gap::Units))
+    }
 }

@@ -1,14 +1,13 @@
 //! The part of a fit that draws features from related tables.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err};
 use datafusion::logical_expr::LogicalPlan;
 use tabpfn_engine::{Attachment, Fit, FitOptions, copy_rows};
-use tabpfn_relational::{Instant, Span};
+use tabpfn_relational::Instant;
 
 use crate::call::{Call, CountOrAuto};
 use crate::compute::at_execution;
@@ -23,13 +22,6 @@ pub(crate) struct Related {
     /// If the depth is to be chosen, at the greatest one.
     pub flattening: Flattening,
     pub chooses_depth: bool,
-}
-
-/// Months count at their longest, which errs on the side of a wider gap.
-pub(super) fn duration(span: Span) -> Duration {
-    // From the first of July, February is as far away as it can be.
-    let start = Instant(0).plus(Span::days(181), 1);
-    Duration::from_nanos((start.plus(span, 1).0 - start.0) as u64)
 }
 
 impl Related {
@@ -52,7 +44,7 @@ impl Related {
         if options.group.is_none() {
             options.time.clone_from(&flattening.time);
         }
-        options.gap = flattening.horizon().map(duration).unwrap_or_default();
+        options.gap = flattening.horizon().map(super::options::gap);
         options.tidy = options.features.is_none();
         if options.features.is_none() {
             options.exclude.extend_from_slice(&flattening.key);

@@ -51,7 +51,7 @@ fn table(columns: &[ColumnReport]) -> Result<RecordBatch> {
     };
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("name", texts(|column| Some(column.name.clone())), false),
-        ("type", texts(|column| Some(column.data_type.to_string())), false),
+        ("type", texts(|column| Some(column.data_type.clone())), false),
         ("role", texts(|column| Some(column.role.clone())), false),
         ("read_as", texts(|column| column.read_as.clone()), true),
         ("detail", texts(|column| column.detail.clone()), true),

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray}
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use tabpfn_engine::{EvaluateOptions, FOLDS, MAX_FOLDS, Score};
+use tabpfn_engine::{EvaluateOptions, FOLDS, Score, check_folds};
 
 use super::Function;
 use super::predict::POINTS;
@@ -43,9 +43,13 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     options.quantiles = call.option("quantiles")?.unwrap_or_default();
     options.point = call.choice("point", &POINTS)?;
     let (subject, data) = if call.starts_with_kept_model()? {
+        if call.has("folds") {
+            return plan_err!("a kept model takes no folds; to fit on each, call it as {}", EVALUATE.usage);
+        }
         let serving = Serving::parse(call, EVALUATE.name, tabpfn)?;
         options.check(serving.model.summary().task).map_err(at_planning)?;
-        (Subject::Kept(serving.named.clone()), serving.input(true)?)
+        serving.model.target_position(serving.data.schema().as_arrow()).map_err(at_planning)?;
+        (Subject::Kept(serving.named), serving.data)
     } else {
         let (data, folds) = (call.table()?, folds(&mut call)?);
         let (fitting, data) = Fitting::parse(call, EVALUATE.name, tabpfn, data)?;
@@ -61,10 +65,7 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
 }
 
 pub(super) fn folds(call: &mut Call) -> Result<usize> {
-    match call.option("folds")?.unwrap_or(FOLDS) {
-        folds @ 2..=MAX_FOLDS => Ok(folds),
-        _ => plan_err!("folds must be from 2 to {MAX_FOLDS}"),
-    }
+    check_folds(call.option("folds")?.unwrap_or(FOLDS)).map_err(at_planning)
 }
 
 #[async_trait]

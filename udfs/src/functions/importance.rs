@@ -30,8 +30,8 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let trials = call.option("trials")?;
     let serving = Serving::parse(call, IMPORTANCE.name, tabpfn)?;
     serving.model.importance_trials(trials).map_err(at_planning)?;
-    let importance = Importance { tabpfn: tabpfn.clone(), named: serving.named.clone(), trials };
-    command(importance, table(Vec::new())?.schema(), vec![serving.input(false)?])
+    let importance = Importance { tabpfn: tabpfn.clone(), named: serving.named, trials };
+    command(importance, table(Vec::new())?.schema(), vec![serving.data])
 }
 
 #[async_trait]

@@ -68,7 +68,8 @@ impl Command for Load {
         // The file, and the model that is made of it.
         let memory = reserve_for("loading", 2 * size, context)?;
         let (file, running) = (location.read(context).await?, self.tabpfn.start(Activity::default()));
-        let saved = compute(&running, move |_| SavedModel::read(file)).await?;
+        let saved = compute(&running, move |_| SavedModel::read(file)).await;
+        let saved = saved.map_err(|cause| exec_datafusion_err!("'{location}': {}", cause.message()))?;
         let weights = match saved.external_weights() {
             None => None,
             Some(name) => {

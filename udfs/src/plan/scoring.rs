@@ -124,7 +124,7 @@ impl ScoringNode {
                     let kept = named.current(&self.call.tabpfn)?;
                     if self.call.scorer.fields(&kept.model).ok().as_ref() != Some(&self.call.fields) {
                         return plan_err!(
-                            "the model '{name}' now predicts another type; create the view or statement again"
+                            "the model '{name}' now gives other columns or types; create the view or statement again"
                         );
                     }
                     Ok(kept)
