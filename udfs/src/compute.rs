@@ -32,7 +32,9 @@ pub(crate) fn at_planning(error: Error) -> DataFusionError {
 
 pub(crate) fn at_execution(error: Error) -> DataFusionError {
     match error {
-        Error::OutOfMemory { .. } => DataFusionError::ResourcesExhausted(error.to_string()),
+        Error::OutOfMemory { .. } | Error::DeviceMemory(_) => {
+            DataFusionError::ResourcesExhausted(error.to_string())
+        }
         _ => DataFusionError::Execution(error.to_string()),
     }
 }

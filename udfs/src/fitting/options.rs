@@ -24,7 +24,7 @@ pub(super) fn parse(call: &mut Call) -> Result<(FitOptions, String)> {
     options.estimators = call.option("estimators")?.map_or(settings.estimators, |CountOrAuto(count)| count);
     options.seed = call.option::<usize>("seed")?.unwrap_or_default() as u64;
     options.max_context_rows = call.option("max_context_rows")?;
-    options.precision = settings.precision;
+    (options.precision, options.device) = (settings.precision, settings.device);
     options.int8_cache = call.choice("cache", &[("auto", false), ("int8", true)])?.unwrap_or(false);
     options.balance = call.option("balance")?.unwrap_or(false);
     options.tune = call.choice("tune", &Metric::ALL)?;

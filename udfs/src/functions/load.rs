@@ -36,7 +36,8 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let (model, location) = (call.model()?, Location::parse(call.text("a path or URL")?)?);
     let (weights, replace) = (call.option("weights")?, call.option("replace")?.unwrap_or(true));
     call.finish()?;
-    let load = Load { tabpfn: tabpfn.clone(), model, location, weights, device: Device::Auto, replace };
+    let load =
+        Load { tabpfn: tabpfn.clone(), model, location, weights, device: call.settings().device, replace };
     command(load, summaries(&[])?.schema(), Vec::new())
 }
 
