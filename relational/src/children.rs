@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::database::{Database, Groups};
-use crate::plan::keeps_changing;
-use crate::recipe::{Function, Hop, Over};
+use crate::database::Database;
+use crate::groups::Groups;
+use crate::recipe::{Function, Hop, Over, keeps_changing};
 use crate::route::{Ask, Rest, Route};
 use crate::schema::Link;
 use crate::summary::{BLOCK, History, Stored, Tally};

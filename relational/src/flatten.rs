@@ -98,11 +98,30 @@ impl Flattener {
         self.end
     }
 
+    /// For each feature, the number of these rows for which it is NULL because the entity or a parent of it
+    /// holds a later date, or refers to a later row.
+    pub fn hidden(&self, key: &[ArrayRef], times: &[Instant], host: &dyn Host) -> Result<Vec<usize>> {
+        let entities = self.entities.find(&self.key_names, key, host)?;
+        let asks =
+            entities.iter().zip(times).map(|(&row, &time)| Ask::of(row, &self.times, self.cutoff(time)));
+        let mut counts = vec![0; self.outputs.len()];
+        for (route, places) in self.routes.iter().filter(|(route, _)| route.only_copies()) {
+            let is_hidden = |ask: &Ask| ask.row.is_some_and(|row| route.settles(row as usize) >= ask.cutoff);
+            let count = asks.clone().filter(is_hidden).count();
+            places.iter().for_each(|&place| counts[place] = count);
+        }
+        Ok(counts)
+    }
+
+    fn cutoff(&self, time: Instant) -> Instant {
+        self.as_of.map_or(time, |as_of| time.min(as_of.next()))
+    }
+
     /// The features of each row from what lies strictly before its time. A row whose time is
     /// [`Instant::NEVER`] gets NULLs.
     pub fn flatten(&self, key: &[ArrayRef], times: &[Instant], host: &dyn Host) -> Result<Vec<ArrayRef>> {
         let _held = host.reserve(times.len() * (64 + 24 * self.outputs.len()))?;
-        let cutoff = |row: usize| self.as_of.map_or(times[row], |as_of| times[row].min(as_of.next()));
+        let cutoff = |row: usize| self.cutoff(times[row]);
         let entities = self.entities.find(&self.key_names, key, host)?;
         // Rows of one time share their parents' aggregates.
         let mut order: Vec<_> = (0..times.len()).filter(|&row| times[row] != Instant::NEVER).collect();

@@ -12,6 +12,7 @@ mod column;
 mod database;
 mod error;
 mod flatten;
+mod groups;
 mod host;
 mod keys;
 mod plan;
@@ -21,6 +22,7 @@ mod route;
 mod schema;
 mod summary;
 mod time;
+mod walk;
 mod windows;
 
 pub use column::instants;

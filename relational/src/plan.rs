@@ -1,4 +1,4 @@
-//! Lists the features that a schema allows, and keeps those that the budget has room for.
+//! Names the features that a schema allows, and keeps those that the budget has room for.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,17 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::refuse;
-use crate::primitives::{Place, Primitives, Subject};
-use crate::recipe::{Feature, Hop, Output, Over, Value};
+use crate::primitives::Primitives;
+use crate::recipe::{Feature, Hop, Value};
 use crate::schema::{Kind, Link, Reads, Schema};
 use crate::time::Span;
+use crate::walk::candidates;
 
 /// The most hops from a row to a value.
 pub const MAX_DEPTH: usize = 6;
 /// The largest feature budget.
 pub const MAX_FEATURES: usize = 10_000;
-/// The most recipes that are weighed, since their number grows exponentially with depth.
-const MAX_CANDIDATES: usize = 200_000;
 
 /// What a plan is made from, beside the schema.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,11 +63,8 @@ impl Plan {
                 refuse!("{option} must be from 1 to {limit}, not {value}");
             }
         }
-        let mut walk = Walk { schema: &schema, settings, reached: HashSet::new(), weighed: 0 };
-        let mut candidates = walk.values(entity, depth - 1, None, false)?;
-        candidates.retain(|(feature, _)| feature.output != Output::Identity);
-
-        let tables = schema.tables().iter().enumerate().filter(|(at, _)| !walk.reached.contains(at));
+        let (candidates, reached) = candidates(&schema, settings)?;
+        let tables = schema.tables().iter().enumerate().filter(|(at, _)| !reached.contains(at));
         let mut skipped: Vec<_> = tables
             .map(|(_, table)| Skipped { name: table.name.clone(), why: format!("beyond depth {depth}") })
             .collect();
@@ -181,97 +177,4 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-/// A feature, as yet without a name, and its rank.
-type Candidate = (Feature, u8);
-
-struct Walk<'a> {
-    schema: &'a Schema,
-    settings: Settings,
-    reached: HashSet<usize>,
-    weighed: usize,
-}
-
-impl Walk<'_> {
-    /// All that can be said of a row of `table` in so many hops, other than by going `back`.
-    fn values(
-        &mut self,
-        table: usize,
-        hops: usize,
-        back: Option<Link>,
-        nested: bool,
-    ) -> Result<Vec<Candidate>> {
-        let schema = self.schema;
-        self.reached.insert(table);
-        let mut found = Vec::new();
-        for (at, column) in schema.tables()[table].columns.iter().enumerate() {
-            found.push(leaf(Value::Column(at), column.kind.into()));
-            let levels = (0..column.levels.len().max(column.open)).filter(|_| nested);
-            found.extend(levels.map(|level| leaf(Value::Is(at, level), Output::Number)));
-        }
-        for link in schema.links_from(table).filter(|&link| Some(link) != back) {
-            let mut values = Vec::from_iter(back.map(|_| leaf(Value::Row, Output::Identity)));
-            if hops > 0 {
-                values.extend(self.values(schema.key(link).parent, hops - 1, None, nested)?);
-            }
-            found.extend(values.iter().map(|value| behind(Hop::Parent(link), u8::from(nested), value)));
-        }
-        for link in schema.links_to(table).filter(|_| hops > 0) {
-            found.extend(self.aggregates(link, hops - 1, nested)?);
-        }
-        self.weighed += 1 + found.len();
-        if self.weighed > MAX_CANDIDATES {
-            refuse!(
-                "depth {} gives more than {MAX_CANDIDATES} recipes to choose from; lower it, or exclude columns",
-                self.settings.depth
-            );
-        }
-        Ok(found)
-    }
-
-    fn aggregates(&mut self, link: Link, hops: usize, nested: bool) -> Result<Vec<Candidate>> {
-        let (child, history) = (&self.schema.tables()[link.0], self.schema.is_history(link));
-        let mut values = vec![leaf(Value::Row, Output::Identity)];
-        values.extend((history && child.time.is_none()).then(|| leaf(Value::Time, Output::Age)));
-        values.extend(self.values(link.0, hops, Some(link), true)?);
-
-        let mut found = Vec::new();
-        for value in &values {
-            let Feature { hops, output, .. } = &value.0;
-            let subject = match (&hops[..], value.0.value) {
-                ([], Value::Row) => Subject::Rows,
-                ([], Value::Time) => Subject::Time,
-                ([], Value::Column(at)) if child.time.as_ref() == Some(&child.columns[at].name) => {
-                    Subject::Time
-                }
-                (_, Value::Is(..)) if hops.iter().all(|hop| matches!(hop, Hop::Parent(_))) => Subject::Level,
-                _ => Subject::Value(*output),
-            };
-            let place =
-                Place { history, nested, labels: child.horizon.is_some(), shared: keeps_changing(hops) };
-            let choices = self.settings.primitives.choices(subject, place, self.settings.horizon);
-            found.extend(choices.into_iter().map(|(function, over, rank)| {
-                debug_assert!(!nested || !matches!(over, Over::Window(_)));
-                behind(Hop::Children(link, function, over), rank, value)
-            }));
-        }
-        Ok(found)
-    }
-}
-
-/// Whether the hops go up to a parent and down to its children, of which there will be ever more.
-pub(crate) fn keeps_changing(hops: &[Hop]) -> bool {
-    hops.windows(2).any(|pair| matches!(pair, [Hop::Parent(_), Hop::Children(..)]))
-}
-
-fn leaf(value: Value, output: Output) -> Candidate {
-    (Feature { name: String::new(), output, hops: Vec::new(), value }, 0)
-}
-
-fn behind(hop: Hop, rank: u8, (inner, inner_rank): &Candidate) -> Candidate {
-    let output =
-        if let Hop::Children(_, function, _) = hop { function.output(inner.output) } else { inner.output };
-    let hops = [&[hop], &inner.hops[..]].concat();
-    (Feature { name: String::new(), output, hops, value: inner.value }, rank + inner_rank)
 }

@@ -112,6 +112,11 @@ impl Hop {
     }
 }
 
+/// Whether the hops go up to a parent and down to its children, of which there will be ever more.
+pub(crate) fn keeps_changing(hops: &[Hop]) -> bool {
+    hops.windows(2).any(|pair| matches!(pair, [Hop::Parent(_), Hop::Children(..)]))
+}
+
 impl Function {
     pub fn output(self, input: Output) -> Output {
         match (self, input) {

@@ -89,6 +89,14 @@ impl Route {
         }
     }
 
+    pub fn only_copies(&self) -> bool {
+        match self {
+            Self::Here(_) => true,
+            Self::Parent { then, .. } => then.only_copies(),
+            Self::Children(_) => false,
+        }
+    }
+
     /// The time after which a row's values stay the same for every cutoff.
     pub fn settles(&self, row: usize) -> Instant {
         match self {

@@ -1,5 +1,7 @@
 //! Tables, their keys and the kinds of their columns. Saved models hold these types.
 
+use std::collections::{BTreeSet, HashSet};
+
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -179,27 +181,26 @@ impl Schema {
 /// The columns to read from each table of a schema.
 pub(crate) struct Reads<'a> {
     schema: &'a Schema,
-    columns: Vec<Vec<String>>,
-    timed: Vec<bool>,
+    columns: Vec<BTreeSet<&'a String>>,
+    /// The tables whose times, and whose tie-breakers, have been added.
+    timed: HashSet<usize>,
+    sorted: HashSet<usize>,
 }
 
 impl<'a> Reads<'a> {
     pub fn new(schema: &'a Schema) -> Self {
-        Self { schema, columns: vec![Vec::new(); schema.0.len()], timed: vec![false; schema.0.len()] }
+        let columns = vec![BTreeSet::new(); schema.0.len()];
+        Self { schema, columns, timed: HashSet::new(), sorted: HashSet::new() }
     }
 
     pub fn add(&mut self, table: usize, names: impl IntoIterator<Item = &'a String>) {
-        for name in names {
-            if !self.columns[table].contains(name) {
-                self.columns[table].push(name.clone());
-            }
-        }
+        self.columns[table].extend(names);
     }
 
     /// A table's primary key, and all that its times come from.
     pub fn rows(&mut self, table: usize) {
         let schema = self.schema;
-        if !std::mem::replace(&mut self.timed[table], true) {
+        if self.timed.insert(table) {
             self.add(table, schema.0[table].primary_key.iter().chain(&schema.0[table].time));
             schema.links_from(table).filter(|&l| schema.key(l).gives_time).for_each(|l| self.link(l));
         }
@@ -214,10 +215,12 @@ impl<'a> Reads<'a> {
 
     pub fn children(&mut self, link: Link) {
         self.link(link);
-        self.add(link.0, self.schema.0[link.0].tie_breakers());
+        if self.sorted.insert(link.0) {
+            self.add(link.0, self.schema.0[link.0].tie_breakers());
+        }
     }
 
     pub fn finish(self) -> Vec<Vec<String>> {
-        self.columns
+        self.columns.into_iter().map(|names| names.into_iter().cloned().collect()).collect()
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use crate::database::Groups;
+use crate::groups::Groups;
 use crate::recipe::Function;
 
 const BITS: u32 = 3;

@@ -2,8 +2,9 @@
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 
-use crate::database::{Database, Groups, Times, is_known};
+use crate::database::{Database, Times, is_known};
 use crate::error::refuse;
+use crate::groups::Groups;
 use crate::keys::DANGLING;
 use crate::schema::{Link, Reads, Schema};
 use crate::time::{Instant, Span};

@@ -10,7 +10,7 @@ crate::slt::files!(
     relational_keys,
     relational_labels,
     relational_leaks,
-    relational_levels
+    relational_fits
 );
 
 /// Customers, orders and items with NULL and dangling keys, and rows to flatten. Times are whole days.

@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tabpfn_engine::ColumnIndex;
 use tabpfn_relational::{Database, Error, Flattener, Host, Instant, Kind, Span, instants};
 
+use super::findings::Findings;
 use super::flattening::refused;
 use super::work::scan;
 use super::{Flattening, Work};
@@ -214,7 +215,8 @@ impl Reader for Flatten {
         };
         let (flattener, this) = (Arc::new(work.compute(prepare).await?), self.clone());
         if matches!(self.usage, Use::Training) {
-            self.flattening.chosen.lock().clone_from(flattener.levels());
+            let features = self.flattening.features().len();
+            *self.flattening.findings.lock() = Findings::new(flattener.levels().clone(), features);
         }
 
         let step = (BATCH_VALUES / output.fields().len()).max(1);
@@ -260,6 +262,11 @@ impl Flatten {
                 )));
             }
         }
-        flattener.flatten(&key.iter().map(column).collect::<Result<Vec<_>, Error>>()?, &times, host)
+        let key = key.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
+        if matches!(self.usage, Use::Training) {
+            let hidden = flattener.hidden(&key, &times, host)?;
+            self.flattening.findings.lock().add(times.len(), &hidden);
+        }
+        flattener.flatten(&key, &times, host)
     }
 }

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tabpfn_engine::{ColumnIndex, listed};
 use tabpfn_relational::{
-    Column, Feature, ForeignKey, Instant, Kind, Levels, Plan, Primitives, Schema, Settings, Skipped, Span,
-    Table,
+    Column, Feature, ForeignKey, Instant, Kind, Plan, Primitives, Schema, Settings, Skipped, Span, Table,
 };
 
+use super::findings::Findings;
 use super::windows::HORIZON_NOTE;
 use super::{Snapshot, TableName, lineage};
 use crate::call::Call;
@@ -27,8 +27,6 @@ const DEFAULT_DEPTH: usize = 2;
 /// The default budgets: what a model can use, and what deep feature synthesis asks for.
 const DEFAULT_FEATURES: usize = 128;
 const CLASSIC_FEATURES: usize = 2_000;
-/// The most levels of one category that a fit chooses.
-const OPEN_LEVELS: usize = 6;
 
 /// All that is needed to give rows the same features in any session that has the tables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,9 +40,12 @@ pub(crate) struct Flattening {
     /// Set if past labels are features.
     pub(super) target: Option<String>,
     pub as_of: Option<Instant>,
-    /// Where a run of [`Self::training`] leaves the levels that it chose.
+    /// The columns that were taken out of the tables because they hold the label.
     #[serde(skip)]
-    pub(super) chosen: Arc<Mutex<Levels>>,
+    pub(super) label_columns: Vec<String>,
+    /// Filled in by a run of [`Self::training`].
+    #[serde(skip)]
+    pub(super) findings: Arc<Mutex<Findings>>,
 }
 
 /// Takes the options that shape the features, and plans them. `Skipped` lists all that gives none.
@@ -111,20 +112,29 @@ impl Flattening {
             );
         }
 
-        let (tables, mut history) = (snapshot.names.clone(), None);
+        let (tables, mut history, mut label_columns) = (snapshot.names.clone(), None, Vec::new());
         if let Some(target) = target {
             let at = require("target", target)?;
             if key.iter().chain(&time).any(|name| name == fields[at].name()) {
                 return plan_err!("the target '{target}' cannot also be the key or the time");
             }
-            hide_label(&mut snapshot, rows, at, call);
+            label_columns = hide_label(&mut snapshot, rows, at, call);
             if let (Some(time), Some(horizon)) = (&time, horizon) {
                 snapshot.tables.push(past_labels(&key, time, &fields[at], horizon)?);
                 history = Some(fields[at].name().clone());
             }
         }
         let (plan, _) = plan_features(call, snapshot, horizon)?;
-        Ok(Some(Self { plan, tables, key, time, target: history, as_of, chosen: Arc::default() }))
+        Ok(Some(Self {
+            plan,
+            tables,
+            key,
+            time,
+            target: history,
+            as_of,
+            label_columns,
+            findings: Arc::default(),
+        }))
     }
 
     /// The features, shallow ones first. Each tells its name, field and depth.
@@ -144,31 +154,6 @@ impl Flattening {
     pub fn at_depth(&self, depth: usize) -> Result<Self> {
         let settings = Settings { depth, ..self.plan.settings() };
         Ok(Self { plan: Plan::new(self.plan.schema().clone(), settings).map_err(refused)?.0, ..self.clone() })
-    }
-
-    /// Adds shares of the commonest levels of each category that has none declared. They depend on the whole
-    /// of the data, so they suit only a fit, which keeps them.
-    pub fn with_open_levels(self) -> Result<Self> {
-        Ok(Self { plan: self.plan.with_open_levels(OPEN_LEVELS).map_err(refused)?, ..self })
-    }
-
-    /// Keeps the levels that the training rows were flattened with, and returns the features that got none.
-    pub fn fix_levels(&mut self) -> Vec<Feature> {
-        self.plan.fix_levels(&self.chosen.lock())
-    }
-
-    /// What `#1`, `#2` and so on stand for.
-    pub fn notes_on_levels(&self) -> Vec<String> {
-        let note = |(&(table, at), levels): (&(usize, usize), &Vec<String>)| {
-            let table = &self.plan.schema().tables()[table];
-            format!(
-                "the levels of {}.{}, from #1 on, are {}",
-                table.name,
-                table.columns[at].name,
-                listed(levels)
-            )
-        };
-        self.chosen.lock().iter().filter(|(_, levels)| !levels.is_empty()).map(note).collect()
     }
 
     /// Drops features, and with them the need for their tables and columns. The others keep their values.
@@ -206,18 +191,22 @@ impl Flattening {
 
 /// Takes the label out of the tables: the columns that the query makes it from, and, since the rows may
 /// be a copy, those of its name that no time column guards.
-fn hide_label(snapshot: &mut Snapshot, rows: &LogicalPlan, target: usize, call: &mut Call) {
+fn hide_label(snapshot: &mut Snapshot, rows: &LogicalPlan, target: usize, call: &mut Call) -> Vec<String> {
     let sources = lineage::sources(rows, target, true).into_iter();
     let sources: Vec<_> =
         sources.map(|(table, column)| (TableName::new(table, call.context()), column)).collect();
-    let label = rows.schema().field(target).name().to_lowercase();
+    let (label, mut hidden) = (rows.schema().field(target).name().to_lowercase(), Vec::new());
     for (at, (table, name)) in snapshot.tables.iter_mut().zip(&snapshot.names).enumerate() {
         let unguarded = at == 0 || table.time.is_none();
-        table.columns.retain(|column| {
+        let holds_label = |column: &mut Column| {
             let is_source = sources.iter().any(|source| (&source.0, &source.1) == (name, &column.name));
-            !(is_source || (unguarded && column.name.to_lowercase() == label))
-        });
+            is_source || (unguarded && column.name.to_lowercase() == label)
+        };
+        hidden.extend(
+            table.columns.extract_if(.., holds_label).map(|column| format!("{name}.{}", column.name)),
+        );
     }
+    hidden
 }
 
 /// The labelled rows as a child table of the entity.

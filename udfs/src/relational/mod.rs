@@ -2,6 +2,7 @@
 
 mod constants;
 mod declarations;
+mod findings;
 mod flatten;
 mod flattening;
 mod lineage;

@@ -138,7 +138,13 @@ fn path(
             }
         }
         let longer = |path: &Vec<Link>| {
-            schema.links_from(end(path)).map(|link| [path, &[link][..]].concat()).collect::<Vec<_>>()
+            let is_new =
+                |link: &Link| path.iter().chain([link]).all(|step| step.0 != schema.key(*link).parent);
+            schema
+                .links_from(end(path))
+                .filter(is_new)
+                .map(|link| [path, &[link][..]].concat())
+                .collect::<Vec<_>>()
         };
         paths = paths.iter().filter(|path| end(path) != 0).flat_map(longer).collect();
     }
