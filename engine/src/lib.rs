@@ -2,7 +2,8 @@
 //!
 //! Data takes one trip: Arrow columns are typed and encoded (`table`), each ensemble member makes its
 //! own matrix of them (`preprocess`), the `network` runs on fused `ops`, and the members' answers are
-//! averaged (`ensemble`) and returned as Arrow columns (`output`).
+//! averaged (`ensemble`) and returned as Arrow columns (`output`). On top of that, models are measured
+//! (`validation`), looked into (`insight`), imitated (`student`) and written out (`saved`).
 
 #![warn(missing_docs)]
 

@@ -1,8 +1,8 @@
 //! The DataFusion side of datafusion-tabpfn.
 //!
-//! A relation planner turns each call (`call`) of one of the `functions` into a node of one of two
-//! shapes (`plan`): collect a table and emit one, or stream rows against a model. Models live in the
-//! `session`, and their arithmetic runs off tokio's threads (`compute`).
+//! A relation planner turns each call (`call`) of one of the `functions` into a node of one of three
+//! shapes (`plan`): collect a table and emit one, or stream rows against a model or against related tables.
+//! Models live in the `session`, and their arithmetic runs off tokio's threads (`compute`).
 
 #![warn(missing_docs)]
 
