@@ -6,7 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err};
 use datafusion::logical_expr::LogicalPlan;
-use tabpfn_engine::{Attachment, Fit, FitOptions, copy_rows};
+use tabpfn_engine::{Attachment, Fit, FitOptions, copy_rows, listed};
 use tabpfn_relational::Instant;
 
 use crate::call::{Call, CountOrAuto};
@@ -52,10 +52,14 @@ impl Related {
         Ok(Some(Self { flattening, chooses_depth }))
     }
 
-    /// Leaves out the shares for which the data had no level. The training rows must have been read.
+    /// Leaves out the shares for which the data had no level, and unless the features are listed those that
+    /// hold the future. The training rows must have been read.
     pub fn exclude_unused(&self, options: &mut FitOptions) {
         let unused = self.flattening.clone().fix_levels();
         options.exclude.extend(unused.iter().map(|feature| feature.name().to_owned()));
+        if options.features.is_none() {
+            options.exclude.extend(self.flattening.holding_the_future());
+        }
     }
 
     /// Each depth worth trying, with the features that lie deeper.
@@ -76,7 +80,11 @@ impl Related {
             (used.map(|column| column.name.as_str()).collect(), self.flattening.clone());
         flattening.fix_levels();
         flattening.retain(|feature| used.contains(feature.name()));
-        let mut notes = flattening.notes_on_levels();
+        let (mut notes, mut future) = (flattening.notes(), self.flattening.holding_the_future());
+        future.retain(|name| !used.contains(name.as_str()));
+        if !future.is_empty() {
+            notes.push(format!("left out for often lying after a row's time: {}", listed(future)));
+        }
         let count = flattening.features().len();
         notes.insert(0, format!("{count} features come from related tables, to depth {depth}"));
         let history = flattening.history(schema, rows)?;

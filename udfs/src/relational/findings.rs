@@ -52,7 +52,7 @@ impl Flattening {
     }
 
     /// Which columns hold the label, and what `#1`, `#2` and so on stand for.
-    pub fn notes_on_levels(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.label_columns.is_empty() {
             notes.push(format!("left out for holding the label: {}", listed(&self.label_columns)));
