@@ -79,6 +79,7 @@ impl Prepared {
 
 impl Member {
     /// For each row of `matrix`, the probability of each class or of each common bucket.
+    #[cfg(test)]
     pub fn distributions(
         &self,
         pretrained: &Pretrained,
