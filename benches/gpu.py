@@ -99,9 +99,10 @@ def check_accuracy(args: argparse.Namespace, task: str) -> Json:
         model = weights(args, task)
         theirs = json.loads(speed.python("half_precision.py", model, folder, args.device))
         report = engine_tests(args, Path(folder), "gpu_logits")
-    ours = max(gap for name, gap in report["gaps"].items() if "bf16" in name)
+    gaps = {name.split()[-1]: gap for name, gap in report["gaps"].items()}
+    ours = gaps["bf16"]
     # The target is the reference in the same format. Its own choice on a GPU, f16, has 3 more bits.
-    passed = report["passed"] and ours <= theirs["bf16"]
+    passed = report["passed"] and gaps["f32"] <= 1e-3 and ours <= theirs["bf16"]
     errors = {"bf16": ours, "reference": theirs, "as_near_as_f16": ours <= theirs["f16"]}
     return report | errors | {"passed": passed}
 

@@ -305,7 +305,8 @@ fn members_match_when_given_the_reference_choices() {
             let theirs = rows_of(&tensors[&format!("{index}.y_train")].reshape((1, ())).unwrap());
             case.assert_close(&format!("member {index} y_train"), &[ours], &theirs, 1.0, 1e-5);
             let member = Prepared::fit_each(vec![prepared], &pretrained, false, &job, 0.0).unwrap().remove(0);
-            average.add(member.distributions(&pretrained, &matrix, &job).unwrap(), in_logs);
+            let logits = pretrained.network.predict_each(&[(&member.cache, &matrix)], &job).unwrap();
+            average.add(member.read(&pretrained, logits.to_vec3().unwrap().remove(0)).unwrap(), in_logs);
         }
 
         let mut answers = average.finish(in_logs);

@@ -126,12 +126,10 @@ fn decoding_on_the_device_matches_the_host_in_tails_and_broken_buckets() {
 fn a_full_gpu_refuses_a_fit_before_any_work_and_keeps_its_models() {
     static FREE: AtomicUsize = AtomicUsize::new(1 << 30);
     let (task, job) = (Task::Classification, Job::default());
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/weights/v3-classifier.ckpt");
     let gpu = pretend_gpu(|| Ok(FREE.load(Relaxed)));
-    let pretrained = Weights::open(file).unwrap().load(task, gpu).unwrap();
+    let pretrained = Weights::builtin().load(task, gpu).unwrap();
     let fit = |job: &Job| {
-        let (table, weights) = (table(50, task), Weights::open(file).unwrap());
-        let options = FitOptions { weights, ..options(task, Device::Cpu, Precision::F32) };
+        let (table, options) = (table(50, task), options(task, Device::Cpu, Precision::F32));
         let mut fit = Fit::plan(&table.schema(), &[table], &options, job).unwrap();
         fit.learner.pretrained = pretrained.clone();
         fit.run(job)

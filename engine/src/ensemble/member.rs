@@ -78,20 +78,8 @@ impl Prepared {
 }
 
 impl Member {
-    /// For each row of `matrix`, the probability of each class or of each common bucket.
-    #[cfg(test)]
-    pub fn distributions(
-        &self,
-        pretrained: &Pretrained,
-        matrix: &[Vec<f64>],
-        job: &Job,
-    ) -> Result<Vec<Vec<f64>>> {
-        let logits = pretrained.network.predict_each(&[(&self.cache, matrix)], job)?;
-        self.read(pretrained, logits.squeeze(0)?.to_vec2()?)
-    }
-
-    /// From each row's logits to its distribution.
-    pub(super) fn read(&self, pretrained: &Pretrained, logits: Vec<Vec<f32>>) -> Result<Vec<Vec<f64>>> {
+    /// From each row's logits to the probability of each class or of each common bucket.
+    pub fn read(&self, pretrained: &Pretrained, logits: Vec<Vec<f32>>) -> Result<Vec<Vec<f64>>> {
         check_finite(logits.iter().flatten())?;
         let cooled = |logit: f32| f64::from(logit) / pretrained.recipe.temperature;
         let distribution = |logits: Vec<f32>| match &self.readout {
