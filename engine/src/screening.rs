@@ -43,17 +43,22 @@ impl Focus {
         rng: &mut ChaCha8Rng,
         job: &Job,
     ) -> Result<Option<Self>> {
-        let (width, builtin) = (table.columns.len(), matches!(pretrained.origin, Origin::Carried(_)));
-        let over_budget = pretrained.recipe.views.iter().any(|view| view.feature_budget() < width);
-        let focus = if builtin && width >= WIDE_TABLE_COLUMNS && rows.len() >= WIDE_TABLE_ROWS {
-            Self::Narrow
-        } else if over_budget && width > COMMON_FEATURES && rows.len() > LONG_TABLE_ROWS {
-            Self::Common
-        } else {
-            return Ok(None);
-        };
+        let width = table.columns.len();
+        let Some(focus) = Self::rule(pretrained, rows.len(), width) else { return Ok(None) };
         let gains = gains(table, rows, &Vec::from_iter(0..width), classes, rng, job)?;
         Ok(gains.iter().any(|&gain| gain > 0.0).then(|| focus(gains)))
+    }
+
+    fn rule(pretrained: &Pretrained, rows: usize, width: usize) -> Option<fn(Vec<f64>) -> Self> {
+        let builtin = matches!(pretrained.origin, Origin::Carried(_));
+        let over_budget = pretrained.recipe.views.iter().any(|view| view.feature_budget() < width);
+        if builtin && width >= WIDE_TABLE_COLUMNS && rows >= WIDE_TABLE_ROWS {
+            Some(Self::Narrow)
+        } else if over_budget && width > COMMON_FEATURES && rows > LONG_TABLE_ROWS {
+            Some(Self::Common)
+        } else {
+            None
+        }
     }
 
     /// The default number of members, if this changes it.
@@ -165,24 +170,27 @@ mod tests {
         Table { columns, categorical: vec![false; width], labels }
     }
 
-    fn features(weights: &str, table: &Table, rows: &[usize]) -> Vec<Vec<usize>> {
+    fn load(weights: &str) -> std::sync::Arc<Pretrained> {
         let backend = Device::Cpu.backend(Precision::F32).unwrap();
-        let pretrained = Weights::open(weights).unwrap().load(Task::Classification, backend).unwrap();
+        Weights::open(weights).unwrap().load(Task::Classification, backend).unwrap()
+    }
+
+    fn features(table: &Table, rows: &[usize]) -> Vec<Vec<usize>> {
         let request = Request { classes: 2, members: Some(4), row_limit: 100, seed: 0 };
-        let (plans, _) = screened_members(&pretrained, table, rows, request, &Job::default()).unwrap();
+        let (plans, _) = screened_members(&load("builtin"), table, rows, request, &Job::default()).unwrap();
         plans.into_iter().map(|plan| plan.features).collect()
     }
 
     #[test]
-    fn other_weights_are_screened_only_above_the_papers_row_count() {
-        let mut table = table(LONG_TABLE_ROWS + 1, 1);
-        table.columns = vec![vec![0.0; LONG_TABLE_ROWS + 1]; 400];
-        (table.columns[377], table.categorical) = (table.labels.clone(), vec![false; 400]);
-        let having = |rows: usize| {
-            let dealt = features("fixtures/weights/v3-classifier.ckpt", &table, &Vec::from_iter(0..rows));
-            dealt.iter().filter(|features| features.contains(&377)).count()
+    fn the_rule_goes_by_the_weights_and_the_tables_size() {
+        let (builtin, other) = (load("builtin"), load("fixtures/weights/v3-classifier.ckpt"));
+        let rule = |weights: &Pretrained, rows, width| {
+            Focus::rule(weights, rows, width).map(|focus| focus(Vec::new()))
         };
-        assert_eq!((having(LONG_TABLE_ROWS), having(LONG_TABLE_ROWS + 1)), (2, 4));
+        assert!(matches!(rule(&other, 100_001, 201), Some(Focus::Common(_))));
+        assert!(rule(&other, 100_000, 201).is_none() && rule(&other, 100_001, 200).is_none());
+        assert!(matches!(rule(&builtin, 50, 101), Some(Focus::Narrow(_))));
+        assert!(rule(&builtin, 49, 101).is_none() && rule(&builtin, 100_001, 100).is_none());
     }
 
     #[test]
@@ -197,10 +205,10 @@ mod tests {
     #[test]
     fn held_out_rows_have_no_say() {
         let (mut table, rows) = (table(200, 120), Vec::from_iter((0..200).step_by(2)));
-        let before = features("builtin", &table, &rows);
+        let before = features(&table, &rows);
         (1..200).step_by(2).for_each(|row| table.columns[7][row] = 9.0 * table.labels[row]);
-        assert_eq!(features("builtin", &table, &rows), before);
-        assert!(features("builtin", &table, &Vec::from_iter(0..200)).iter().all(|dealt| dealt.contains(&7)));
+        assert_eq!(features(&table, &rows), before);
+        assert!(features(&table, &Vec::from_iter(0..200)).iter().all(|dealt| dealt.contains(&7)));
     }
 
     #[test]

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// This many trees are walked level by level together, so that their waits for memory overlap.
+const ABREAST: usize = 16;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trees {
     /// The scores before any tree.
@@ -29,21 +32,36 @@ pub(crate) struct Split {
 impl Tree {
     pub fn leaf(&self, row: &[f64]) -> usize {
         let mut at = 0;
-        while let Some(split) = self.splits.get(at) {
-            let x = row.get(split.column as usize).copied().unwrap_or(f64::NAN);
-            // Without short circuits, since no processor can predict these branches.
-            at = 2 * at + 1 + usize::from((x >= split.threshold) | (x.is_nan() & split.missing_right));
-        }
+        while self.descend(&mut at, row) {}
         at - self.splits.len()
+    }
+
+    /// Moves down one level, or returns false at a leaf.
+    #[inline(always)]
+    fn descend(&self, at: &mut usize, row: &[f64]) -> bool {
+        let Some(split) = self.splits.get(*at) else { return false };
+        let x = row.get(split.column as usize).copied().unwrap_or(f64::NAN);
+        // Without short circuits, since no processor can predict these branches.
+        *at = 2 * *at + 1 + usize::from((x >= split.threshold) | (x.is_nan() & split.missing_right));
+        true
     }
 }
 
 impl Trees {
     pub fn scores(&self, row: &[f64]) -> Vec<f32> {
         let mut scores = self.base.clone();
-        for tree in &self.trees {
-            let leaf = tree.leaves.get(tree.leaf(row) * scores.len()..).unwrap_or_default();
-            scores.iter_mut().zip(leaf).for_each(|(score, step)| *score += step);
+        for trees in self.trees.chunks(ABREAST) {
+            let (mut places, mut moved) = ([0; ABREAST], true);
+            while moved {
+                moved = trees
+                    .iter()
+                    .zip(&mut places)
+                    .fold(false, |moved, (tree, at)| moved | tree.descend(at, row));
+            }
+            for (tree, at) in trees.iter().zip(places) {
+                let leaf = tree.leaves.get((at - tree.splits.len()) * scores.len()..).unwrap_or_default();
+                scores.iter_mut().zip(leaf).for_each(|(score, step)| *score += step);
+            }
         }
         scores
     }
