@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion_tabpfn::Model;
 use tempfile::TempDir;
 
@@ -161,4 +163,34 @@ async fn external_weights_are_found_by_name_and_checked_by_hash() {
     session.fails_with(&call("load", &file, ""), &["fitted with another checkpoint", "SHA-256"]).await;
     assert!(session.tabpfn.model("m").is_none());
     session.run(&call("load", &file, &format!(", weights => '{REGRESSOR}'"))).await;
+}
+
+/// Each file's answers for three rows when it was saved, and how far another processor may move them.
+const VERSION_1: [(&str, &str, [f64; 3], f64); 7] = [
+    ("builtin", "probability", [0.088636, 0.319246, 0.145609], 1e-3),
+    ("constant", "prediction", [2.5, 2.5, 2.5], 0.0),
+    ("mlp", "probability", [0.07293, 0.289862, 0.153879], 1e-5),
+    ("regressor", "prediction", [5.902665, 7.158795, 8.56937], 5e-2),
+    ("trees", "prediction", [5.436247, 7.119343, 7.522809], 1e-5),
+    ("int8", "confidence", [0.360587, 0.391406, 0.382553], 1e-4),
+    ("related", "prediction", [10.558178, 9.795874, 9.157488], 1e-3),
+];
+
+#[tokio::test]
+async fn files_of_version_1_give_the_answers_that_they_gave() {
+    let session = Session::new().await;
+    for statement in include_str!("saved/tables.sql").split(';') {
+        session.run(statement).await;
+    }
+    for (name, column, expected, tolerance) in VERSION_1 {
+        session.run(&call("load", format!("tests/sql/saved/1-{name}.safetensors").as_ref(), "")).await;
+        let rows = if name == "related" { "visits" } else { "mixed" };
+        let answers = session
+            .run(&format!(
+                "SELECT {column} FROM tabpfn_predict('m', {rows}) WHERE id IN (1, 4, 9) ORDER BY id"
+            ))
+            .await;
+        let answers = answers.column(0).as_primitive::<Float64Type>().values();
+        assert!((0..3).all(|row| (answers[row] - expected[row]).abs() <= tolerance), "{name}: {answers:?}");
+    }
 }
