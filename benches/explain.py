@@ -14,8 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import shell
 from speed import WRITE_TABLE, python
+
+import shell
 
 PEER = """
 import os

@@ -193,7 +193,9 @@ impl SavedModel {
                     (Some(_), Some(given)) => given,
                     (Some(_), None) => Weights::open(&summary.weights)?,
                 };
-                let pretrained = weights.load(summary.task, device.backend(precision)?)?;
+                // A GPU that lacks the model's precision converts the cache to its own.
+                let backend = device.backend(precision).or_else(|_| device.backend(Precision::Auto))?;
+                let pretrained = weights.load(summary.task, backend)?;
                 if let Some(wanted) = weights_sha256
                     && !matches!(&pretrained.origin, Origin::External { sha256 } if *sha256 == wanted)
                 {

@@ -40,7 +40,7 @@ const FUNCTIONS: &[&[Function]] = &[
     &[evaluate::EVALUATE, explain::EXPLAIN, importance::IMPORTANCE, neighbors::NEIGHBORS, embed::EMBED],
     distill::FUNCTIONS,
     relational::FUNCTIONS,
-    synthetic::FUNCTIONS,
+    &[synthetic::SYNTHETIC],
 ];
 
 #[derive(Debug)]

@@ -18,13 +18,11 @@ use crate::compute::{compute, reserve};
 use crate::plan::{Command, command};
 use crate::session::{Running, TabPfn};
 
-const SYNTHETIC: Function = Function {
+pub(super) const SYNTHETIC: Function = Function {
     name: "tabpfn_synthetic",
     usage: "tabpfn_synthetic(rows => 1000, features => 10, classes => 2, seed => 0)",
     plan,
 };
-pub(super) const FUNCTIONS: &[Function] = &[SYNTHETIC];
-
 #[derive(Debug)]
 struct Synthetic {
     shape: Shape,
