@@ -20,6 +20,16 @@ import shell
 from shell import quoted
 
 SPLITS = ("train", "val", "test")
+# RelBench's files do not hold its cutoffs. For any other database, a split's first time stands in.
+RELBENCH_CUTOFFS = {
+    "rel-amazon": ("2015-10-01", "2016-01-01"),
+    "rel-avito": ("2015-05-08", "2015-05-14"),
+    "rel-event": ("2012-11-21", "2012-11-29"),
+    "rel-f1": ("2005-01-01", "2010-01-01"),
+    "rel-hm": ("2020-09-07", "2020-09-14"),
+    "rel-stack": ("2020-10-01", "2021-01-01"),
+    "rel-trial": ("2020-01-01", "2021-01-01"),
+}
 
 
 @dataclass
@@ -123,7 +133,8 @@ def load_relbench(root: Path) -> list[Task]:
         times = {split: sorted(rows[split][time].unique().to_pylist()) for split in SPLITS}
         grid = times["train"] + times["val"]
         days = min(later - earlier for earlier, later in zip(grid, grid[1:])).days
-        cutoffs = {split: str(times[split][0]) for split in SPLITS[1:]}
+        firsts = [str(times[split][0]) for split in SPLITS[1:]]
+        cutoffs = dict(zip(SPLITS[1:], RELBENCH_CUTOFFS.get(root.resolve().name, firsts)))
         binary = set(rows["train"][targets[0]].unique().to_pylist()) <= {0, 1}
         [(key, entity)] = keys.items()
         tasks.append(

@@ -24,7 +24,7 @@ from relational_dfs import DAY_NANOS, read
 
 import shell
 
-ROUNDS, SEEDS = 300, 3
+ROUNDS, SEEDS, DRAWS = 300, 3, 300
 LEARNER = dict(
     learning_rate=0.04,
     num_leaves=15,
@@ -60,12 +60,12 @@ def theirs(task: Task, depth: int, cache: Path) -> Any:
     return read(file)
 
 
-def score(task: Task, flat: Any) -> str:
-    """Return the test metric's mean and standard deviation over the seeds."""
+def predictions(task: Task, flat: Any) -> Any:
+    """Return the predictions for the test rows, once for each seed."""
     rows = pd.concat([read(task.file(s)).assign(split=s) for s in SPLITS], ignore_index=True)
     keys, fit = [task.key, task.time], (rows["split"] != "test").to_numpy()
     features = rows[keys].merge(flat, on=keys, how="left", validate="1:1").drop(columns=keys)
-    count, when = features.shape[1], rows[task.time]
+    when = rows[task.time]
     for part in ("year", "month", "day", "dayofweek"):
         features[f"cutoff.{part}"] = getattr(when.dt, part)
     features["cutoff.days"] = when.astype("int64") / DAY_NANOS
@@ -77,13 +77,33 @@ def score(task: Task, flat: Any) -> str:
             column = column.map({level: code for code, level in enumerate(levels)})
             categorical.append(at)
         matrix[:, at] = column.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
-    label, scores = rows[task.target].to_numpy(float), []
+    label, answers = rows[task.target].to_numpy(float), []
     for seed in range(SEEDS):
         data = lightgbm.Dataset(matrix[fit], label[fit], categorical_feature=categorical)
         objective = "binary" if task.binary else "regression_l1"
         model = lightgbm.train(dict(LEARNER, objective=objective, seed=seed), data, ROUNDS)
-        scores.append(metric(task, label[~fit], model.predict(matrix[~fit], num_threads=1)))
-    return f"{np.mean(scores):.3f} ± {np.std(scores):.3f} ({count} features)"
+        answers.append(model.predict(matrix[~fit], num_threads=1))
+    return np.array(answers)
+
+
+def compare(task: Task, flat: Any, reference: Any) -> str:
+    """Return both scores, and a 95% interval of their difference by resampling the entities."""
+    test, rng = read(task.file("test")), np.random.default_rng(0)
+    truth, entities = test[task.target].to_numpy(float), [*test.groupby(task.key).indices.values()]
+    both = [predictions(task, features) for features in (flat, reference)]
+
+    def scores(rows: Any) -> Any:
+        each = [[metric(task, truth[rows], seed[rows]) for seed in side] for side in both]
+        return np.mean(each, axis=1)
+
+    draws = rng.integers(len(entities), size=(DRAWS, len(entities)))
+    drawn = np.array([scores(np.concatenate([entities[at] for at in draw])) for draw in draws])
+    low, high = np.quantile(drawn[:, 0] - drawn[:, 1], [0.025, 0.975])
+    mine, other = scores(slice(None))
+    return (
+        f"{mine:.3f} ({flat.shape[1] - 2} features), fastdfs {other:.3f} "
+        f"({reference.shape[1] - 2}), difference {low:+.2f} to {high:+.2f}"
+    )
 
 
 def our_name(name: str, task: Task) -> str:
@@ -123,7 +143,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--depth", type=int, default=2)
     parser.add_argument("--parity", action="store_true", help="compare the classic values instead")
-    parser.add_argument("--alone", action="store_true", help="leave fastdfs out")
     parser.add_argument("--cache", type=Path, default=shell.ROOT / "target" / "fastdfs")
     args, tasks = parse(parser)
     agreed, depth = True, f"depth => {args.depth}"
@@ -134,10 +153,8 @@ def main() -> int:
             agreed &= parity(task, classic, theirs(task, args.depth, args.cache))
             continue
         flat = ours(task, f"{depth}, as_of => {shell.quoted(cutoff)}")
-        line = f"{task.name}, {'AUROC' if task.binary else 'MAE'}: {score(task, flat)}"
-        if not args.alone:
-            line += f"; fastdfs {score(task, theirs(task, args.depth, args.cache))}"
-        print(line, flush=True)
+        line = compare(task, flat, theirs(task, args.depth, args.cache))
+        print(f"{task.name}, {'AUROC' if task.binary else 'MAE'}: {line}", flush=True)
     return 0 if agreed else 1
 
 
