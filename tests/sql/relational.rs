@@ -121,3 +121,18 @@ async fn flatten_streams_within_the_memory_limit_or_is_refused() {
     assert!(error.to_string().contains("tabpfn_flatten: the related tables do not fit in memory"), "{error}");
     assert_eq!(session.reserved(), 0);
 }
+
+#[tokio::test]
+async fn a_long_label_is_refused_before_it_overflows_the_stack() {
+    let session = Session::new().await;
+    shop(&session, 1, 50).await;
+    let sql = |terms| {
+        let label = format!("count(*){}", "+1".repeat(terms));
+        format!(
+            "SELECT min(label) FROM tabpfn_labels(entity => 'customers', events => 'orders', label => '{label}', horizon => '9 days')"
+        )
+    };
+    assert_eq!(session.value(&sql(48)).await, "48");
+    session.fails_with(&sql(1_990), &["tabpfn_labels: label nests or chains more than 50"]).await;
+    session.fails_with(&sql(100_000), &["longer than 4000 bytes"]).await;
+}

@@ -14,8 +14,9 @@ use tabpfn_engine::ColumnIndex;
 use crate::call::Call;
 use crate::compute::at_planning;
 
-/// Long chains of operators nest deeply without the parser counting it.
 const MAX_BYTES: usize = 4_000;
+/// The parser does not count a chain such as `a + b + c` as nesting, but planning it recurses.
+const MAX_DEPTH: usize = 50;
 
 /// The expression's columns have no qualifier.
 pub(super) fn fragment(call: &mut Call, option: &'static str, table: &DFSchema) -> Result<Option<Expr>> {
@@ -30,10 +31,8 @@ pub(super) fn fragment(call: &mut Call, option: &'static str, table: &DFSchema) 
     };
     let mut expr =
         parse().map_err(|error| plan_datafusion_err!("{option} must be one SQL expression: {error}"))?;
-    if Visit::visit(&expr, &mut Foreign).is_break() {
-        return plan_err!(
-            "{option} cannot hold a subquery, a window function or a parameter; put it in a view"
-        );
+    if let ControlFlow::Break(problem) = Visit::visit(&expr, &mut Check { depth: 0 }) {
+        return plan_err!("{option} {problem}; compute that in a view");
     }
     if let ControlFlow::Break(error) = VisitMut::visit(&mut expr, &mut Spelling(table, option)) {
         return Err(at_planning(error));
@@ -45,24 +44,33 @@ pub(super) fn fragment(call: &mut Call, option: &'static str, table: &DFSchema) 
     Ok(Some(call.context().sql_to_expr(expr, table)?.transform(unqualified)?.data))
 }
 
-/// Finds what reaches beyond the rows of one window.
-struct Foreign;
+/// Finds what reaches beyond the rows of one window, or nests too deeply.
+struct Check {
+    depth: usize,
+}
 
-impl Visitor for Foreign {
-    type Break = ();
+const FOREIGN: &str = "cannot hold a subquery, a window function or a parameter";
 
-    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        ControlFlow::Break(())
+impl Visitor for Check {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<String> {
+        ControlFlow::Break(FOREIGN.into())
     }
 
-    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-        match expr {
-            ast::Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
-            ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => {
-                ControlFlow::Break(())
-            }
-            _ => ControlFlow::Continue(()),
-        }
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<String> {
+        self.depth += 1;
+        ControlFlow::Break(match expr {
+            _ if self.depth > MAX_DEPTH => format!("nests or chains more than {MAX_DEPTH} operators"),
+            ast::Expr::Function(function) if function.over.is_some() => FOREIGN.into(),
+            ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => FOREIGN.into(),
+            _ => return ControlFlow::Continue(()),
+        })
+    }
+
+    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
     }
 }
 
