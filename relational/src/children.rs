@@ -28,6 +28,7 @@ pub(crate) struct Children {
     /// The ranges of rows, and what is wanted of each.
     ranges: Vec<(Over, Vec<Wanted>)>,
     width: usize,
+    history: bool,
 }
 
 /// The functions of one of the route's values, each with its place in the result. Counts need no value.
@@ -74,6 +75,7 @@ impl Children {
             settling: Settling::Never,
             ranges,
             width: features.len(),
+            history: database.schema.is_history(link),
         };
         if !values.iter().any(|(hops, _)| keeps_changing(hops)) {
             children.store(database)?;
@@ -126,6 +128,11 @@ impl Children {
     /// What computing one child's values takes.
     fn row_bytes(&self) -> usize {
         3 * size_of::<Ask>() + self.stored.len() * size_of::<f64>()
+    }
+
+    /// See [`Route::is_timeless`].
+    pub fn is_timeless(&self) -> bool {
+        !self.history && !matches!(self.settling, Settling::Never) && self.route.is_timeless()
     }
 
     /// See [`Route::settles`].

@@ -22,6 +22,17 @@ use crate::{Held, Host, Result};
 /// One thread takes so many rows along one route.
 const BLOCK: usize = 1_024;
 
+/// Counts of rows.
+#[derive(Debug, Default)]
+pub struct Unseen {
+    /// All that were counted.
+    pub rows: usize,
+    /// Those whose entity is missing, or not there yet.
+    pub entities: usize,
+    /// For each feature, those for which a stored date or reference, outside any history, lies too late.
+    pub features: Vec<usize>,
+}
+
 /// A database, prepared for one plan. Rows may come in any batches, and get the same bits in each.
 pub struct Flattener {
     entities: KeyIndex,
@@ -98,19 +109,26 @@ impl Flattener {
         self.end
     }
 
-    /// For each feature, the number of these rows for which it is NULL because the entity or a parent of it
-    /// holds a later date, or refers to a later row.
-    pub fn hidden(&self, key: &[ArrayRef], times: &[Instant], host: &dyn Host) -> Result<Vec<usize>> {
+    /// Adds what these rows cannot see to `unseen`.
+    pub fn count_unseen(
+        &self,
+        key: &[ArrayRef],
+        times: &[Instant],
+        unseen: &mut Unseen,
+        host: &dyn Host,
+    ) -> Result<()> {
         let entities = self.entities.find(&self.key_names, key, host)?;
         let asks =
             entities.iter().zip(times).map(|(&row, &time)| Ask::of(row, &self.times, self.cutoff(time)));
-        let mut counts = vec![0; self.outputs.len()];
-        for (route, places) in self.routes.iter().filter(|(route, _)| route.only_copies()) {
+        unseen.rows += times.len();
+        unseen.entities += asks.clone().filter(|ask| ask.row.is_none()).count();
+        unseen.features.resize(self.outputs.len(), 0);
+        for (route, places) in self.routes.iter().filter(|(route, _)| route.is_timeless()) {
             let is_hidden = |ask: &Ask| ask.row.is_some_and(|row| route.settles(row as usize) >= ask.cutoff);
             let count = asks.clone().filter(is_hidden).count();
-            places.iter().for_each(|&place| counts[place] = count);
+            places.iter().for_each(|&place| unseen.features[place] += count);
         }
-        Ok(counts)
+        Ok(())
     }
 
     fn cutoff(&self, time: Instant) -> Instant {

@@ -28,7 +28,7 @@ mod windows;
 pub use column::instants;
 pub use database::Database;
 pub use error::{Error, Result};
-pub use flatten::Flattener;
+pub use flatten::{Flattener, Unseen};
 pub use host::{Held, Host};
 pub use keys::check_unique;
 pub use plan::{Levels, MAX_DEPTH, MAX_FEATURES, Plan, Settings, Skipped};

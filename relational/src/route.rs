@@ -89,11 +89,12 @@ impl Route {
         }
     }
 
-    pub fn only_copies(&self) -> bool {
+    /// Whether it meets no child table whose rows come one after another in time.
+    pub fn is_timeless(&self) -> bool {
         match self {
             Self::Here(_) => true,
-            Self::Parent { then, .. } => then.only_copies(),
-            Self::Children(_) => false,
+            Self::Parent { then, .. } => then.is_timeless(),
+            Self::Children(children) => children.is_timeless(),
         }
     }
 

@@ -92,6 +92,11 @@ impl Table {
         self.time.is_some() || self.foreign_keys.iter().any(|key| key.gives_time)
     }
 
+    /// Whether its rows have times that do not all come from this parent.
+    pub fn has_time_beside(&self, parent: usize) -> bool {
+        self.time.is_some() || self.foreign_keys.iter().any(|key| key.gives_time && key.parent != parent)
+    }
+
     /// The columns that order rows of the same time, so that the order of reading cannot matter.
     pub(crate) fn tie_breakers(&self) -> Vec<&String> {
         if !self.primary_key.is_empty() {

@@ -7,7 +7,7 @@ use crate::error::refuse;
 use crate::groups::Groups;
 use crate::keys::DANGLING;
 use crate::schema::{Link, Reads, Schema};
-use crate::time::{Instant, Span};
+use crate::time::{DAY, Instant, Span};
 use crate::{Held, Result};
 
 /// The most times that one entity can be labelled at.
@@ -26,6 +26,9 @@ pub struct Schedule {
     pub active: Option<Span>,
     /// The time to score at, if not that of the last event.
     pub as_of: Option<Instant>,
+    /// Whether the data ends at the midnight before its last event. A later hour would see all of that day in
+    /// a table that has only dates.
+    pub at_midnight: bool,
 }
 
 impl Schedule {
@@ -35,6 +38,26 @@ impl Schedule {
         reads.children(self.path[0]);
         self.path.iter().for_each(|&link| reads.link(link));
         reads.finish()
+    }
+
+    /// Refuses a few events that come long after the rest. The windows between would look covered and quiet.
+    fn check_end(&self, first: Instant, mut times: Vec<Instant>) -> Result<()> {
+        if times.len() < 20 {
+            return Ok(());
+        }
+        let bulk = times.len() - 1 - times.len().div_ceil(100);
+        times.select_nth_unstable(bulk);
+        times[bulk..].sort_unstable();
+        let is_gap = |pair: &&[Instant]| {
+            pair[1] > pair[0].plus(self.horizon, 1) && pair[1].0 - pair[0].0 > (pair[0].0 - first.0) / 4
+        };
+        if let Some([end, stray]) = times[bulk..].windows(2).find(is_gap) {
+            refuse!(
+                "the events pause from {end} to {stray}, and hardly any follow; say where the data ends with \
+                 as_of => '{end}', or leave out stray times in a view"
+            );
+        }
+        Ok(())
     }
 
     /// The times from `first` on whose windows end by `last`.
@@ -101,10 +124,24 @@ impl Windows {
             owners.iter_mut().for_each(|row| *row = parents.get(*row as usize).copied().unwrap_or(DANGLING));
         }
 
+        if chosen.true_count() > 0 && owners.iter().all(|&owner| owner >= DANGLING) {
+            let name = |table: usize| &schema.tables()[table].name;
+            refuse!(
+                "no row of '{}' refers to a row of '{}'; check the keys' values",
+                name(events),
+                name(entity)
+            );
+        }
+
         let event_times = database.times(events)?;
         let known = event_times.iter().flat_map(|times| times.iter().copied()).filter(|&time| is_known(time));
         let mut times = Vec::new();
-        if let (Some(first), Some(last)) = (known.clone().min(), known.max()) {
+        if let (Some(first), Some(last)) = (known.clone().min(), known.clone().max()) {
+            if schedule.as_of.is_none() {
+                database.hold(size_of::<Instant>() * chosen.len())?;
+                schedule.check_end(first, known.collect())?;
+            }
+            let last = if schedule.at_midnight { Instant(last.0 - last.0.rem_euclid(DAY)) } else { last };
             let now = schedule.as_of.unwrap_or(last);
             times = schedule.times(first, last.min(now))?;
             times.push(now);

@@ -30,7 +30,8 @@ impl Declarations {
             })
         };
         let columns = rows.schema().fields().iter().enumerate().filter(|_| !declared.is_empty());
-        let keys = columns.filter(|(at, _)| lineage::sources(rows, *at, false).into_iter().any(is_key));
+        let keys =
+            columns.filter(|(at, _)| lineage::sources(rows, *at, false, &|_| false).into_iter().any(is_key));
         keys.map(|(_, field)| field.name().clone()).collect()
     }
 }

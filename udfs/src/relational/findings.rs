@@ -1,7 +1,7 @@
 //! What depends on the data, and so is left to a fit: levels, and columns that hold the future.
 
 use tabpfn_engine::listed;
-use tabpfn_relational::{Feature, Levels};
+use tabpfn_relational::{Feature, Kind, Levels, Unseen};
 
 use super::Flattening;
 use super::flattening::refused;
@@ -14,21 +14,8 @@ const HIDDEN_ONE_IN: usize = 20;
 /// What flattening the training rows has shown.
 #[derive(Debug, Default)]
 pub(super) struct Findings {
-    levels: Levels,
-    rows: usize,
-    /// For each feature, the rows that it was hidden from.
-    hidden: Vec<usize>,
-}
-
-impl Findings {
-    pub fn new(levels: Levels, features: usize) -> Self {
-        Self { levels, rows: 0, hidden: vec![0; features] }
-    }
-
-    pub fn add(&mut self, rows: usize, hidden: &[usize]) {
-        self.rows += rows;
-        self.hidden.iter_mut().zip(hidden).for_each(|(sum, count)| *sum += count);
-    }
+    pub levels: Levels,
+    pub unseen: Unseen,
 }
 
 impl Flattening {
@@ -46,14 +33,41 @@ impl Flattening {
     /// The features that were often hidden from the training rows. Being NULL gives the future away as well:
     /// a `last_order_date` is hidden exactly when the customer will order again.
     pub fn holding_the_future(&self) -> Vec<String> {
-        let Findings { rows, hidden, .. } = &*self.findings.lock();
+        let Unseen { rows, features: hidden, .. } = &self.findings.lock().unseen;
         let often = self.features().iter().zip(hidden).filter(|(_, count)| **count * HIDDEN_ONE_IN > *rows);
         often.map(|(feature, _)| feature.name().to_owned()).collect()
     }
 
-    /// Which columns hold the label, and what `#1`, `#2` and so on stand for.
+    /// What a fit should say of its related tables.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes = vec![match self.horizon() {
+            Some(horizon) => format!("the horizon is {horizon}"),
+            None => "there is no horizon, so no past labels and no gap between folds".to_owned(),
+        }];
+        notes.extend(
+            self.as_of.map(|as_of| format!("related rows after {as_of} are hidden, from predictions too")),
+        );
+        let Unseen { rows, entities, .. } = self.findings.lock().unseen;
+        if entities > 0 {
+            notes.push(format!(
+                "{entities} of {rows} rows have no features, since '{}' has no row with their key from strictly \
+                 before their time",
+                self.tables[0]
+            ));
+        }
+        for (table, read) in self.plan.schema().tables().iter().zip(self.plan.reads()).skip(1) {
+            let is_timeless = !table.has_time_beside(0);
+            let date = table
+                .columns
+                .iter()
+                .find(|column| column.kind == Kind::Instant && read.contains(&column.name));
+            if let Some(date) = date.filter(|_| is_timeless && !table.foreign_keys.is_empty()) {
+                notes.push(format!(
+                    "'{}' has no time, so all its rows count at every cutoff; if they are events, declare time => '{}'",
+                    table.name, date.name
+                ));
+            }
+        }
         if !self.label_columns.is_empty() {
             notes.push(format!("left out for holding the label: {}", listed(&self.label_columns)));
         }

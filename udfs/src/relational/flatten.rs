@@ -12,7 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
-use tabpfn_engine::ColumnIndex;
+use tabpfn_engine::{ColumnIndex, listed};
 use tabpfn_relational::{Database, Error, Flattener, Host, Instant, Kind, Span, instants};
 
 use super::findings::Findings;
@@ -65,12 +65,22 @@ impl Flattening {
         if self.tables.len() + usize::from(history.is_some()) != self.plan.schema().tables().len() {
             return plan_err!("the label history does not fit the feature plan; fit the model again");
         }
-        Self { as_of: as_of.or(self.as_of), ..self.clone() }.apply(
-            function,
-            rows,
-            "",
-            Use::Predicting { history },
-        )
+        let (index, mut this) = (ColumnIndex::new(rows.schema().fields()), self.clone());
+        let lacks = |names: &[String]| names.iter().any(|name| matches!(index.find(name), Ok(None)));
+        // The entity's own table can be scored, at one time.
+        if lacks(&this.key) {
+            this.key.clone_from(&self.plan.schema().tables()[0].primary_key);
+        }
+        this.time.take_if(|time| as_of.is_some() && lacks(std::slice::from_ref(time)));
+        if lacks(&this.key) || lacks(this.time.as_slice()) {
+            return plan_err!(
+                "the rows need the key and time that the model was fitted with, {}; name them so with AS, or give \
+                 one time with as_of. Their columns are {}",
+                listed(self.key.iter().chain(&self.time)),
+                index.names()
+            );
+        }
+        Self { as_of: as_of.or(self.as_of), ..this }.apply(function, rows, "", Use::Predicting { history })
     }
 
     /// As [`Self::predicting`], with past labels from the query `train` that this was parsed for.
@@ -215,8 +225,8 @@ impl Reader for Flatten {
         };
         let (flattener, this) = (Arc::new(work.compute(prepare).await?), self.clone());
         if matches!(self.usage, Use::Training) {
-            let features = self.flattening.features().len();
-            *self.flattening.findings.lock() = Findings::new(flattener.levels().clone(), features);
+            *self.flattening.findings.lock() =
+                Findings { levels: flattener.levels().clone(), ..Findings::default() };
         }
 
         let step = (BATCH_VALUES / output.fields().len()).max(1);
@@ -264,8 +274,10 @@ impl Flatten {
         }
         let key = key.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
         if matches!(self.usage, Use::Training) {
-            let hidden = flattener.hidden(&key, &times, host)?;
-            self.flattening.findings.lock().add(times.len(), &hidden);
+            // No lock is held while rayon's threads work.
+            let mut unseen = std::mem::take(&mut self.flattening.findings.lock().unseen);
+            flattener.count_unseen(&key, &times, &mut unseen, host)?;
+            self.flattening.findings.lock().unseen = unseen;
         }
         flattener.flatten(&key, &times, host)
     }

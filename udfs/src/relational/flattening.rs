@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{cast, concat_batches, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema as Fields};
-use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::common::{DataFusionError, Result, TableReference, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -101,11 +101,19 @@ impl Flattening {
         }
         let time = call.option::<String>("time")?.or_else(|| has("time").then(|| "time".to_owned()));
         let time = time.map(|name| named("time", &name)).transpose()?;
-        let noted = || {
-            let time = fields.find(time.as_ref()?)?.1;
-            serde_json::from_str(time.metadata().get(HORIZON_NOTE)?).ok()
+        let note = |name: &str| -> Option<Span> {
+            serde_json::from_str(fields[index.find(name).ok()??].metadata().get(HORIZON_NOTE)?).ok()
         };
-        let (as_of, horizon) = (call.option("as_of")?, call.option("horizon")?.or_else(noted));
+        let length = |span: &Span| Instant(0).plus(*span, 1);
+        let noted = time.as_deref().into_iter().chain(target).filter_map(note).max_by_key(length);
+        let (as_of, horizon) = (call.option("as_of")?, call.option("horizon")?.or(noted));
+        if let Some((given, noted)) = horizon.zip(target.and_then(note))
+            && length(&given) < length(&noted)
+        {
+            return plan_err!(
+                "the labels look {noted} ahead, so a horizon of {given} would show them too early"
+            );
+        }
         if time.is_none() && as_of.is_none() {
             return plan_err!(
                 "add time => 'column' for each row's own cutoff, or as_of => '2024-06-30' for one cutoff"
@@ -192,9 +200,11 @@ impl Flattening {
 /// Takes the label out of the tables: the columns that the query makes it from, and, since the rows may
 /// be a copy, those of its name that no time column guards.
 fn hide_label(snapshot: &mut Snapshot, rows: &LogicalPlan, target: usize, call: &mut Call) -> Vec<String> {
-    let sources = lineage::sources(rows, target, true).into_iter();
-    let sources: Vec<_> =
-        sources.map(|(table, column)| (TableName::new(table, call.context()), column)).collect();
+    // An aggregate of events is guarded by their times, and one of the entity is not.
+    let context = &*call.context();
+    let is_entity = |table: &TableReference| TableName::new(table.clone(), context) == snapshot.names[0];
+    let sources = lineage::sources(rows, target, true, &is_entity).into_iter();
+    let sources: Vec<_> = sources.map(|(table, column)| (TableName::new(table, context), column)).collect();
     let (label, mut hidden) = (rows.schema().field(target).name().to_lowercase(), Vec::new());
     for (at, (table, name)) in snapshot.tables.iter_mut().zip(&snapshot.names).enumerate() {
         let unguarded = at == 0 || table.time.is_none();

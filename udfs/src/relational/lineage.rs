@@ -7,8 +7,13 @@ use datafusion::common::TableReference;
 use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan};
 
 /// The columns of tables and views that the column at this position is a copy of, or if `computed` is
-/// made from row by row. An aggregate ends the search.
-pub(super) fn sources(plan: &LogicalPlan, column: usize, computed: bool) -> Vec<(TableReference, String)> {
+/// made from row by row. An aggregate ends the search, unless it is of a table that `passes`.
+pub(super) fn sources(
+    plan: &LogicalPlan,
+    column: usize,
+    computed: bool,
+    passes: &dyn Fn(&TableReference) -> bool,
+) -> Vec<(TableReference, String)> {
     let (mut found, mut waiting, mut seen) = (Vec::new(), vec![(plan, column)], HashSet::new());
     while let Some((plan, column)) = waiting.pop() {
         if !seen.insert((std::ptr::from_ref(plan), column)) {
@@ -32,6 +37,16 @@ pub(super) fn sources(plan: &LogicalPlan, column: usize, computed: bool) -> Vec<
                 let (side, at) =
                     if column < left { (&join.left, column) } else { (&join.right, column - left) };
                 waiting.extend((at < side.schema().fields().len()).then_some((&**side, at)));
+            }
+            LogicalPlan::Aggregate(groups)
+                if let Some(at) =
+                    (column + groups.aggr_expr.len()).checked_sub(groups.schema.fields().len()) =>
+            {
+                for (input, at) in used(&groups.aggr_expr[at], &groups.input, computed) {
+                    found.extend(
+                        sources(input, at, computed, passes).into_iter().filter(|(table, _)| passes(table)),
+                    );
+                }
             }
             LogicalPlan::Union(union) => waiting.extend(union.inputs.iter().map(|input| (&**input, column))),
             // Any other node passes a column on under its name, if at all.

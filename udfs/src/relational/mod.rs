@@ -15,5 +15,5 @@ pub(crate) use declarations::{Declaration, Declarations, TableName};
 pub(crate) use flatten::check_time;
 pub(crate) use flattening::{Flattening, plan_features};
 pub(crate) use snapshot::Snapshot;
-pub(crate) use windows::{COVERED, IS_EVENT, TIME, windows};
+pub(crate) use windows::{COVERED, IS_EVENT, TIME, horizon_note, windows};
 pub(crate) use work::Work;

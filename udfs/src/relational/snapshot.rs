@@ -79,7 +79,10 @@ impl Snapshot {
                      tabpfn_relate('{parent}', primary_key => 'column')"
                 );
             };
-            if key.len() != columns.len() {
+            let is_misplaced = |(at, own): (usize, &String)| key.contains(own) && key[at] != *own;
+            if key.len() != columns.len()
+                || columns.iter().enumerate().any(is_misplaced) && columns.iter().all(|own| key.contains(own))
+            {
                 let (own, theirs) = (listed(columns), listed(key));
                 return plan_err!(
                     "'{name}' refers to '{parent}' by {own}, but the primary key there is {theirs}"

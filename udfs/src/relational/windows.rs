@@ -1,5 +1,6 @@
 //! The operator that lists each entity's windows and the events in them, for DataFusion to aggregate.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,7 +15,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, stream};
-use tabpfn_relational::{Cut, Database, Error, Host, Instant, Schedule, Schema, Windows};
+use tabpfn_relational::{Cut, Database, Error, Host, Instant, Schedule, Schema, Span, Windows};
 
 use super::work::scan;
 use super::{Snapshot, TableName, Work};
@@ -27,8 +28,12 @@ pub(crate) const IS_EVENT: &str = "tabpfn is event";
 /// False at the time to score at.
 pub(crate) const COVERED: &str = "tabpfn covered";
 const CHOSEN: &str = "tabpfn chosen";
-/// The key under which the time column's metadata holds the horizon, so that it need not be repeated.
+/// The key under which the metadata of the time and label columns holds the horizon, so that it need not be repeated.
 pub(super) const HORIZON_NOTE: &str = "tabpfn.horizon";
+
+pub(crate) fn horizon_note(horizon: Span) -> HashMap<String, String> {
+    [(HORIZON_NOTE.to_owned(), serde_json::json!(horizon).to_string())].into()
+}
 
 #[derive(Clone, Debug)]
 struct Cutting {
@@ -63,9 +68,9 @@ pub(crate) fn windows(
     } else {
         None
     };
-    let note = [(HORIZON_NOTE.to_owned(), serde_json::json!(schedule.horizon).to_string())];
     fields.push(
-        Field::new(TIME, DataType::Timestamp(TimeUnit::Nanosecond, zone), false).with_metadata(note.into()),
+        Field::new(TIME, DataType::Timestamp(TimeUnit::Nanosecond, zone), false)
+            .with_metadata(horizon_note(schedule.horizon)),
     );
     fields.extend([IS_EVENT, COVERED].map(|name| Field::new(name, DataType::Boolean, false)));
     for name in &passed {

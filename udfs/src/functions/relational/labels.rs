@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result, plan_err};
+use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit, not, when};
 use tabpfn_engine::listed;
-use tabpfn_relational::{Link, Schedule, Schema, Span};
+use tabpfn_relational::{Link, Schedule, Schema, Span, Table};
 
 use super::Function;
 use super::fragment::fragment;
 use crate::call::Call;
-use crate::relational::{COVERED, IS_EVENT, Snapshot, SpanOrOff, TIME, TableName, windows};
+use crate::relational::{COVERED, IS_EVENT, Snapshot, SpanOrOff, TIME, TableName, horizon_note, windows};
 use crate::session::TabPfn;
 
 pub(super) const LABELS: Function = Function {
@@ -34,8 +34,13 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let (schema, events) = (Schema::new(snapshot.tables.clone()), TableName::find(&events, call.context())?);
     let position = snapshot.names.iter().position(|name| name == &events);
     let path = path(&schema, position, &events, call.option("via")?)?;
+    let is_dated = |(table, fields): (&Table, &SchemaRef)| {
+        let time = table.time.as_ref().and_then(|time| fields.field_with_name(time).ok());
+        time.is_some_and(|time| matches!(time.data_type(), DataType::Date32 | DataType::Date64))
+    };
     let schedule = Schedule {
         path,
+        at_midnight: snapshot.tables.iter().zip(&snapshot.fields).any(is_dated),
         horizon,
         every: call.option("every")?.unwrap_or(horizon),
         active: call.option("active")?.map_or(Some(horizon.times(ACTIVE_HORIZONS)), |SpanOrOff(span)| span),
@@ -64,7 +69,12 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         // A NULL label means "score this row", so a past window without an answer is left out.
         .filter(not(column(COVERED)).or(label.clone().is_not_null()))?
         .project(
-            named.chain([column(TIME).alias("time"), when(column(COVERED), label).end()?.alias("label")]),
+            named.chain([
+                column(TIME).alias("time"),
+                when(column(COVERED), label)
+                    .end()?
+                    .alias_with_metadata("label", Some(horizon_note(horizon).into())),
+            ]),
         )?
         .build()
 }
@@ -83,15 +93,16 @@ fn split(label: Expr, rows: &LogicalPlan) -> Result<(Expr, Vec<Expr>)> {
             }
             let only = function.params.filter.map_or(column(IS_EVENT), |own| column(IS_EVENT).and(*own));
             function.params.filter = Some(only.into());
-            let (name, is_sum) =
-                (format!("tabpfn aggregate {}", aggregates.len()), function.func.name() == "sum");
+            let (name, udf) = (format!("tabpfn aggregate {}", aggregates.len()), function.func.clone());
             let (aggregate, mut value) = (Expr::AggregateFunction(function), column(&name));
-            // Nothing adds up to zero.
-            if is_sum
-                && let Ok(zero) =
-                    datafusion::common::ScalarValue::new_zero(&aggregate.get_type(rows.schema())?)
-            {
-                value = when(value.clone().is_null(), lit(zero)).otherwise(value)?;
+            let of_nothing = match udf.name() {
+                "sum" => ScalarValue::new_zero(&aggregate.get_type(rows.schema())?).ok(),
+                "bool_or" => Some(false.into()),
+                "bool_and" => Some(true.into()),
+                _ => None,
+            };
+            if let Some(empty) = of_nothing {
+                value = when(value.clone().is_null(), lit(empty)).otherwise(value)?;
             }
             aggregates.push(aggregate.alias(name));
             Ok(Transformed::new(value, true, TreeNodeRecursion::Jump))
@@ -128,7 +139,7 @@ fn path(
         let end = |path: &Vec<Link>| schema.key(path[path.len() - 1]).parent;
         match &paths.iter().filter(|path| end(path) == 0 && is_meant(path)).collect::<Vec<_>>()[..] {
             [] => {}
-            [only] if schema.tables()[only[0].0].is_timed() => return Ok(only.to_vec()),
+            [only] if schema.tables()[only[0].0].has_time_beside(0) => return Ok(only.to_vec()),
             [_] => return plan_err!("the events '{events}' have no time; declare it with tabpfn_relate"),
             several => {
                 let ways = listed(several.iter().map(|path| columns(path).join(" > ")));

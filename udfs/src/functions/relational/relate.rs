@@ -50,6 +50,12 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         let table = TableName::find(&name, call.context())?;
         let source = table.source(call.context())?;
         let declaration = declare(&mut call, &*source)?;
+        let is_keyless = declaration.primary_key.is_empty() && declaration.foreign_keys.is_empty();
+        if is_keyless && tabpfn.declarations.0.read().contains_key(&table) {
+            return plan_err!(
+                "this would replace the declaration of '{table}' with one without keys; repeat them"
+            );
+        }
         if !declaration.primary_key.is_empty() {
             let key = declaration.primary_key.iter().map(|name| Expr::Column(Column::new_unqualified(name)));
             inputs.push(LogicalPlanBuilder::scan(table.0.clone(), source, None)?.project(key)?.build()?);
