@@ -35,6 +35,12 @@ pub(crate) struct Boosting {
     pub column_share: f64,
 }
 
+struct Bins {
+    lower_edges: Vec<f64>,
+    /// The median, if no row was missing and so the trees cannot learn where such a row belongs.
+    stand_in: Option<f64>,
+}
+
 impl Boosting {
     /// What [`Self::run`] allocates.
     pub fn bytes(self, rows: usize, columns: usize, outputs: usize) -> usize {
@@ -52,7 +58,7 @@ impl Boosting {
         (job, share): (&Job, f64),
     ) -> Result<(Trees, Vec<f64>)> {
         let (width, outputs) = (examples.width, examples.outputs);
-        let (edges, index) = self.bin(examples)?;
+        let (bins, index) = self.bin(examples)?;
         let params = TrainingParams { max_depth: self.depth, lambda: RIDGE, ..Default::default() };
         let builder = HistTreeBuilder::new(&params);
         let all_rows: Vec<_> = (0..examples.len() as u32).collect();
@@ -71,7 +77,7 @@ impl Boosting {
             for node in grown.nodes().iter().filter(|node| !node.is_leaf()) {
                 gains[node.split_feature as usize] += f64::from(node.split_gain);
             }
-            let mut tree = Tree { splits: self.splits(&grown, &edges), leaves: Vec::new() };
+            let mut tree = Tree { splits: self.splits(&grown, &bins), leaves: Vec::new() };
             let reached: Vec<_> =
                 examples.cells.par_chunks(width).with_min_len(1024).map(|row| tree.leaf(row)).collect();
             tree.leaves = self.leaves(examples, &answers, &reached);
@@ -87,10 +93,10 @@ impl Boosting {
         Ok((model, gains))
     }
 
-    /// Each column's lower bin edges, and the rows by bin. The crate sees only the bins' numbers, since
+    /// Each column's bins, and the rows by bin. The crate sees only the bins' numbers, since
     /// its f32 would merge close values and overflow on large ones.
-    fn bin(self, examples: &Examples) -> Result<(Vec<Vec<f64>>, GHistIndex)> {
-        let edges_of = |column: usize| {
+    fn bin(self, examples: &Examples) -> Result<(Vec<Bins>, GHistIndex)> {
+        let bins_of = |column: usize| {
             let values = sorted(&examples.column(column));
             let steps = 0..if values.is_empty() { 0 } else { self.bins };
             let mut edges: Vec<_> = steps.map(|step| quantile(&values, step, self.bins - 1)).collect();
@@ -98,29 +104,33 @@ impl Boosting {
             edges.extend(values.iter().find(|&&x| x > values[0]));
             let mut edges = levels(&edges);
             edges.iter_mut().take(1).for_each(|lowest| *lowest = f64::MIN);
-            edges
+            Bins {
+                lower_edges: edges,
+                stand_in: (values.len() == examples.len()).then(|| quantile(&values, 1, 2)),
+            }
         };
-        let edges: Vec<_> = (0..examples.width).into_par_iter().map(edges_of).collect();
-        let bin = |(&x, edges): (&f64, &Vec<f64>)| match x.is_nan() {
+        let columns: Vec<_> = (0..examples.width).into_par_iter().map(bins_of).collect();
+        let bin = |(&x, bins): (&f64, &Bins)| match x.is_nan() {
             true => f32::NAN,
-            false => edges.partition_point(|&edge| edge <= x) as f32 - 1.0,
+            false => bins.lower_edges.partition_point(|&edge| edge <= x) as f32 - 1.0,
         };
-        let bins: Vec<_> = examples.cells.iter().zip(edges.iter().cycle()).map(bin).collect();
+        let bins: Vec<_> = examples.cells.iter().zip(columns.iter().cycle()).map(bin).collect();
         let matrix = DMatrix::from_dense(&bins, examples.len(), examples.width)
             .map_err(|error| Error::Input(format!("cannot grow trees: {error}")))?;
         drop(bins);
-        Ok((edges, GHistIndex::from_dmatrix(&matrix, HistCuts::from_dmatrix(&matrix, self.bins + 1))))
+        Ok((columns, GHistIndex::from_dmatrix(&matrix, HistCuts::from_dmatrix(&matrix, self.bins + 1))))
     }
 
     /// The crate's tree as a complete one. Below an early leaf every row goes left.
-    fn splits(self, grown: &RegTree, edges: &[Vec<f64>]) -> Vec<Split> {
+    fn splits(self, grown: &RegTree, bins: &[Bins]) -> Vec<Split> {
         let mut splits =
             vec![Split { column: 0, threshold: f64::MAX, missing_right: false }; (1 << self.depth) - 1];
         let mut waiting = vec![(grown.node(0), 0)];
         while let Some((node, at)) = waiting.pop() {
             if !node.is_leaf() {
-                let (column, missing_right) = (node.split_feature, !node.default_left);
-                let threshold = edges[column as usize][node.split_cond as usize];
+                let (column, bins) = (node.split_feature, &bins[node.split_feature as usize]);
+                let threshold = bins.lower_edges[node.split_cond as usize];
+                let missing_right = bins.stand_in.map_or(!node.default_left, |median| median >= threshold);
                 splits[at] = Split { column, threshold, missing_right };
                 waiting.push((grown.node(node.left as usize), 2 * at + 1));
                 waiting.push((grown.node(node.right as usize), 2 * at + 2));

@@ -13,7 +13,7 @@ use crate::predictor::Core;
 use crate::preprocess::target::Standardizer;
 use crate::stats::spaced;
 use crate::table::target::Target;
-use crate::table::{self, Reader, Typed, pick};
+use crate::table::{self, Encoder, Reader, Typed, pick};
 use crate::training::{Labelling, Training, copy_rows};
 use crate::validation::folds::Split;
 use crate::validation::leaks;
@@ -51,7 +51,7 @@ impl Fit {
         let pretrained = options.weights.load(target.task(), options.device.backend(options.precision)?)?;
         let request = request(field, &target, options, &pretrained)?;
 
-        let Typed { encoder, mut table, origins, reports, notes: typing_notes } =
+        let Typed { encoder, mut table, origins, mut reports, notes: typing_notes } =
             reader.read(&target, pretrained.recipe.typing, job)?;
         let split = Split::read(&reader, &origins)?;
         let mut notes = target.notes();
@@ -71,6 +71,7 @@ impl Fit {
 
         let plan = learner.plan(learner.all_rows(), job)?;
         notes.extend_from_slice(&plan.notes);
+        mark_unselected(&mut reports, &encoder, &plan);
         let mut kept: Vec<_> = plan.members.iter().flat_map(|member| member.rows.iter().copied()).collect();
         kept.sort_unstable();
         kept.dedup();
@@ -141,6 +142,15 @@ impl Fit {
         }
         self.summary.notes.extend(note);
         Ok(Model { training: Arc::new(self.training), predictor, summary: self.summary })
+    }
+}
+
+fn mark_unselected(reports: &mut [ColumnReport], encoder: &Encoder, plan: &Plan) {
+    let mut selected = vec![plan.members.is_empty(); encoder.width()];
+    plan.members.iter().flat_map(|member| &member.features).for_each(|&column| selected[column] = true);
+    let features = reports.iter_mut().filter(|report| report.read_as.is_some()).zip(encoder.spans());
+    for (report, _) in features.filter(|(_, (_, span))| !selected[span.clone()].contains(&true)) {
+        report.detail = Some("not selected".into());
     }
 }
 

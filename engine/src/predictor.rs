@@ -91,7 +91,10 @@ impl Predictor {
 
     /// Which of `width` encoded columns can change an answer.
     pub fn used_columns(&self, width: usize) -> Vec<bool> {
-        let mut used = vec![matches!(self.core, Core::Student(_)); width];
+        let mut used = vec![false; width];
+        if let Core::Student(student) = &self.core {
+            student.sources.iter().for_each(|&column| used[column] = true);
+        }
         let members = self.ensemble().into_iter().flat_map(|ensemble| &ensemble.members);
         members.flat_map(|member| member.pipeline.sources()).for_each(|column| used[column] = true);
         used

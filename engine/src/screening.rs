@@ -115,8 +115,16 @@ pub(crate) fn bytes(rows: usize, columns: usize) -> usize {
     if columns < WIDE_TABLE_COLUMNS {
         return 0;
     }
-    let rows = rows.min(LONG_TABLE_ROWS).min(MAX_NUMBERS / columns);
-    Examples::bytes(rows, columns, 2) + boosting(rows, columns).bytes(rows, columns, 2)
+    let with = |classes: usize| {
+        let rows = rows.min(sample_rows(columns, classes));
+        Examples::bytes(rows, columns, classes) + boosting(rows, columns).bytes(rows, columns, classes)
+    };
+    // The classes are not known yet. Many of them mean fewer rows, but more numbers for each.
+    with(2).max(with(160))
+}
+
+fn sample_rows(columns: usize, classes: usize) -> usize {
+    LONG_TABLE_ROWS.min(MAX_NUMBERS / (columns + 2 * classes))
 }
 
 /// The gain of each of `columns`, which is 0 if no tree used it. `classes` is 0 for regression.
@@ -129,7 +137,7 @@ pub(crate) fn gains(
     job: &Job,
 ) -> Result<Vec<f64>> {
     // Rows are sorted by label, so even spacing is a stratified sample.
-    let rows = spaced(rows, LONG_TABLE_ROWS.min(MAX_NUMBERS / (columns.len() + 2 * classes)));
+    let rows = spaced(rows, sample_rows(columns.len(), classes));
     let mut cells = vec![0.0; rows.len() * columns.len()];
     for (at, &column) in columns.iter().enumerate() {
         let places = cells[at..].iter_mut().step_by(columns.len());

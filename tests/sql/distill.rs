@@ -110,6 +110,12 @@ async fn the_built_in_model_and_its_student_find_two_features_among_600() {
         let right = format!("SELECT count(*) FROM tabpfn_predict('{model}', fresh) WHERE prediction = y");
         let right: usize = session.value(&right).await.parse().unwrap();
         assert!(right >= 75, "{model}: {right}");
+        // Only the features that the model reads get a share.
+        let outside = format!(
+            "SELECT count(*) FILTER (WHERE attribution <> 0) FROM tabpfn_explain('{model}', (SELECT * FROM fresh LIMIT 1), budget => 140)
+             JOIN tabpfn_columns('m') ON feature = name WHERE detail = 'not selected' HAVING count(*) > 500"
+        );
+        assert_eq!(session.value(&outside).await, "0");
     }
 }
 
@@ -123,5 +129,7 @@ fn a_student_reads_at_most_200_of_its_teachers_features() {
     let (student, _) = Model::fit(&wide(0..20), &fit).unwrap().distill(&options).unwrap();
     let note = &student.summary().notes[0];
     assert!(note.ends_with("reading the 200 most important of the teacher's 400 features"), "{note}");
+    let ranking = student.importance(&Default::default(), &wide(20..40), Some(20)).unwrap();
+    assert!(ranking[0].1 > 0.0 && ranking[200].1 == 0.0);
     assert_eq!(student.predict(&wide(20..23), &PredictOptions::default()).unwrap().num_rows(), 3);
 }

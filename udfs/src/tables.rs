@@ -37,7 +37,7 @@ pub(crate) fn plan_table(argument: Expr, context: &mut dyn RelationPlannerContex
         }
         other => {
             return plan_err!(
-                "{other} is not a table; give a table's name without quotes, or a query in brackets such as \
+                "{other} is not a table; give a table's name without quotes, or a SELECT in brackets such as \
                  (SELECT * FROM 'file.csv')"
             );
         }

@@ -17,7 +17,8 @@ const MAX_ROWS: usize = 5 * BLOCK_ROWS;
 pub struct Fidelity {
     /// The rows that the student learnt from, real and made up.
     pub taught_rows: usize,
-    /// The rows that both then answered. There are none if the lesson held every combination of values.
+    /// The new rows that both then answered. If the lesson held every combination of values there are none,
+    /// and the figures below are of taught ones.
     pub checked_rows: usize,
     /// The share of the variance in the teacher's probabilities or means that the student reproduces.
     /// `None` if they do not vary.
@@ -27,7 +28,7 @@ pub struct Fidelity {
 }
 
 /// How many rows are made up for the check.
-pub(super) fn check_rows(taught_rows: usize) -> usize {
+fn check_rows(taught_rows: usize) -> usize {
     (taught_rows / 4).min(MAX_ROWS)
 }
 
@@ -46,11 +47,16 @@ pub(super) fn measure(
             job,
         )?);
         let is_new = |row: usize| !known.contains(&bits(lesson.cells(columns, row)));
-        Ok(pairs.enumerate().filter(|(row, _)| is_new(*row)).map(|(_, pair)| pair).collect())
+        Ok(pairs.enumerate().map(|(row, pair)| (is_new(row), pair)).collect())
     };
-    let pairs = lesson.for_rows((&[], check_rows(taught.len())), rng, (job, share), ask_both)?;
+    let pairs: Vec<(bool, _)> =
+        lesson.for_rows((&[], check_rows(taught.len())), rng, (job, share), ask_both)?;
+    let checked_rows = pairs.iter().filter(|(is_new, _)| *is_new).count();
+    // A lesson that held every combination of values may still have been learnt badly.
+    let pairs: Vec<_> =
+        pairs.into_iter().filter(|(is_new, _)| *is_new || checked_rows == 0).map(|(_, pair)| pair).collect();
     let (r2, agreement) = compare(&pairs, |answer| teacher.calibration.decide(answer));
-    Ok(Fidelity { taught_rows: taught.len(), checked_rows: pairs.len(), r2, agreement })
+    Ok(Fidelity { taught_rows: taught.len(), checked_rows, r2, agreement })
 }
 
 fn bits(row: impl Iterator<Item = f64>) -> Vec<u64> {

@@ -23,7 +23,7 @@ pub use fidelity::Fidelity;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Student {
     /// The encoded columns that it reads.
-    sources: Vec<usize>,
+    pub sources: Vec<usize>,
     body: Body,
 }
 

@@ -18,9 +18,7 @@ use crate::compute::{at_execution, at_planning, compute, reserve};
 use crate::plan::{Command, command};
 use crate::session::{Activity, Kept, TabPfn};
 
-pub(super) const FUNCTIONS: &[Function] = &[DISTILL];
-
-const DISTILL: Function =
+pub(super) const DISTILL: Function =
     Function { name: "tabpfn_distill", usage: "tabpfn_distill('student', 'teacher')", plan };
 
 #[derive(Debug)]

@@ -38,9 +38,8 @@ struct Function {
 const FUNCTIONS: &[&[Function]] = &[
     &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP, save::SAVE, load::LOAD],
     &[evaluate::EVALUATE, explain::EXPLAIN, importance::IMPORTANCE, neighbors::NEIGHBORS, embed::EMBED],
-    distill::FUNCTIONS,
     relational::FUNCTIONS,
-    &[synthetic::SYNTHETIC],
+    &[distill::DISTILL, synthetic::SYNTHETIC],
 ];
 
 #[derive(Debug)]
