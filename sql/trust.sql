@@ -1,5 +1,5 @@
 -- Measure a model, tune it, and ask why it answers as it does.
-CREATE TABLE penguins AS SELECT row_number() OVER () AS id, * FROM 'sql/penguins.csv';
+CREATE TABLE penguins AS SELECT row_number() OVER () AS id, * FROM 'sql/penguins.csv' WHERE sex <> 'NA';
 
 -- By folds, beside a baseline that always gives the same answer.
 SELECT * FROM tabpfn_evaluate(penguins, target => 'sex', folds => 3, estimators => 2);
