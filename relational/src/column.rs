@@ -53,6 +53,21 @@ pub fn instants(name: &str, array: &ArrayRef, host: &dyn Host) -> Result<Vec<Ins
     Ok(ticks.as_primitive::<Int64Type>().iter().map(instant).collect())
 }
 
+/// When each row is over. One with only a date may have come at any hour of it, so that is the day's last instant.
+pub(crate) fn event_times(name: &str, array: &ArrayRef, host: &dyn Host) -> Result<Vec<Instant>> {
+    let (mut times, array) = (instants(name, array, host)?, plain(array)?);
+    let has_only_a_date = |row: usize| match array.as_string_view_opt() {
+        Some(texts) => !texts.value(row).contains(':'),
+        None => matches!(array.data_type(), DataType::Date32 | DataType::Date64),
+    };
+    for (row, time) in times.iter_mut().enumerate() {
+        if *time != Instant::NEVER && has_only_a_date(row) {
+            *time = Instant(time.midnight().0 + DAY - 1);
+        }
+    }
+    Ok(times)
+}
+
 fn nanos_in(unit: TimeUnit) -> i128 {
     match unit {
         TimeUnit::Second => SECOND,

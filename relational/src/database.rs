@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use crate::column::{Values, instants, plain, plain_type};
+use crate::column::{Values, event_times, instants, plain, plain_type};
 use crate::error::refuse;
 use crate::groups::Groups;
 use crate::keys::{DANGLING, KeyIndex, NO_KEY};
@@ -123,12 +123,14 @@ impl<'a> Database<'a> {
         let (schema, rows) = (self.schema, self.rows(table));
         self.hold(17 * rows)?;
         if let Some(name) = &schema.tables()[table].time {
-            let mut times = instants(&self.full_name(table, name), self.column(table, name)?, self.host)?;
-            if let Some(horizon) = schema.tables()[table].horizon {
-                // A label covers [time, time + horizon), so a cutoff at that very end may see it.
-                let known = times.iter_mut().filter(|time| **time != Instant::NEVER);
-                known.for_each(|time| *time = time.plus(horizon, 1).plus_parts(0, -1));
-            }
+            let (name, column) = (self.full_name(table, name), self.column(table, name)?);
+            let Some(horizon) = schema.tables()[table].horizon else {
+                return event_times(&name, column, self.host);
+            };
+            // A label covers [time, time + horizon), so a cutoff at that very end may see it.
+            let mut times = instants(&name, column, self.host)?;
+            let known = times.iter_mut().filter(|time| **time != Instant::NEVER);
+            known.for_each(|time| *time = time.plus(horizon, 1).plus_parts(0, -1));
             return Ok(times);
         }
         // A row is as late as its latest parent. One that is not there may be later still.
@@ -170,13 +172,12 @@ impl<'a> Database<'a> {
     pub(crate) fn values(&mut self, table: usize, at: usize) -> Result<Arc<Values>> {
         if !self.values.contains_key(&(table, at)) {
             let (spec, column) = (&self.schema.tables()[table], &self.schema.tables()[table].columns[at]);
-            let values = if spec.time.as_ref() == Some(&column.name) && spec.horizon.is_none() {
-                Values::Instants(self.times(table)?.unwrap_or_default())
-            } else {
-                self.hold(Values::row_bytes(column.kind) * self.rows(table))?;
-                let name = self.full_name(table, &column.name);
-                Values::read(&name, self.column(table, &column.name)?, column.kind, self.host)?
-            };
+            self.hold(Values::row_bytes(column.kind) * self.rows(table))?;
+            let name = self.full_name(table, &column.name);
+            let values = Values::read(&name, self.column(table, &column.name)?, column.kind, self.host)?;
+            if spec.time.iter().chain(spec.tie_breakers()).all(|needed| *needed != column.name) {
+                self.columns.remove(&(table, column.name.clone()));
+            }
             if let Values::Categories(categories) = &values {
                 self.hold(categories.levels.get_array_memory_size())?;
             }

@@ -1,4 +1,4 @@
-//! Aggregates over a range of one parent's rows, from summaries of blocks of 8, 64, 512... rows.
+//! Aggregates over a range of one parent's rows, from summaries of blocks of 16, 256, 4,096... rows.
 //!
 //! Blocks count from the parent's first row and merge in a fixed order. A result therefore depends on
 //! the values in its range alone, to the last bit, and on no other parent, later row or cutoff.
@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use crate::groups::Groups;
 use crate::recipe::Function;
 
-const BITS: u32 = 3;
+const BITS: u32 = 4;
 pub(crate) const BLOCK: usize = 1 << BITS;
 
 /// Of the values that are not NaN.

@@ -30,6 +30,16 @@ impl Instant {
         i64::try_from(self.0).map_or_else(|_| self.0 as f64, |nanos| nanos as f64) / SECOND as f64
     }
 
+    /// The start of its day.
+    pub(crate) fn midnight(self) -> Self {
+        Self(self.0 - self.0.rem_euclid(DAY))
+    }
+
+    /// A date's last instant as the date itself, and any other instant as it is.
+    pub(crate) fn as_written(self) -> Self {
+        if self != Self::NEVER && self.0.rem_euclid(DAY) == DAY - 1 { self.midnight() } else { self }
+    }
+
     /// The smallest step later.
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))

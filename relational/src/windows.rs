@@ -7,7 +7,7 @@ use crate::error::refuse;
 use crate::groups::Groups;
 use crate::keys::DANGLING;
 use crate::schema::{Link, Reads, Schema};
-use crate::time::{DAY, Instant, Span};
+use crate::time::{Instant, Span};
 use crate::{Held, Result};
 
 /// The most times that one entity can be labelled at.
@@ -26,8 +26,8 @@ pub struct Schedule {
     pub active: Option<Span>,
     /// The time to score at, if not that of the last event.
     pub as_of: Option<Instant>,
-    /// Whether the data ends at the midnight before its last event. A later hour would see all of that day in
-    /// a table that has only dates.
+    /// Whether the data ends at the midnight before its last event. At a later hour, a table that has only dates
+    /// would lag behind the others.
     pub at_midnight: bool,
 }
 
@@ -135,13 +135,14 @@ impl Windows {
 
         let event_times = database.times(events)?;
         let known = event_times.iter().flat_map(|times| times.iter().copied()).filter(|&time| is_known(time));
+        let known = known.map(Instant::as_written);
         let mut times = Vec::new();
         if let (Some(first), Some(last)) = (known.clone().min(), known.clone().max()) {
             if schedule.as_of.is_none() {
                 database.hold(size_of::<Instant>() * chosen.len())?;
                 schedule.check_end(first, known.collect())?;
             }
-            let last = if schedule.at_midnight { Instant(last.0 - last.0.rem_euclid(DAY)) } else { last };
+            let last = if schedule.at_midnight { last.midnight() } else { last };
             let now = schedule.as_of.unwrap_or(last);
             times = schedule.times(first, last.min(now))?;
             times.push(now);
