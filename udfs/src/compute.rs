@@ -54,11 +54,20 @@ pub(crate) fn blame(function: &str, error: DataFusionError) -> DataFusionError {
 
 /// Reserves the working memory of an `activity`, such as "saving".
 pub(crate) fn reserve_for(activity: &str, bytes: usize, context: &TaskContext) -> Result<MemoryReservation> {
-    let memory = MemoryConsumer::new(format!("TabPFN {activity}")).register(context.memory_pool());
+    reserve_advising(activity, bytes, "drop models, use fewer threads", context)
+}
+
+/// [`reserve_for`] with other `advice` on how `what` could need less.
+pub(crate) fn reserve_advising(
+    what: &str,
+    bytes: usize,
+    advice: &str,
+    context: &TaskContext,
+) -> Result<MemoryReservation> {
+    let memory = MemoryConsumer::new(format!("TabPFN: {what}")).register(context.memory_pool());
     reserve(&memory, bytes, context).map_err(|available| {
         resources_datafusion_err!(
-            "{activity} needs about {} of memory but {} is available; drop models, use fewer threads, or allow \
-             more memory",
+            "{what} needs about {} of memory but {} is available; {advice}, or allow more memory",
             ByteSize(bytes as u64),
             ByteSize(available as u64)
         )

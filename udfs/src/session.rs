@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -27,7 +28,15 @@ pub struct TabPfn {
 pub(crate) struct Kept {
     pub model: Arc<Model>,
     pub seconds: f64,
-    pub _memory: MemoryReservation,
+    _memory: MemoryReservation,
+}
+
+impl Kept {
+    /// `memory` covered the work that made the model, which began at `started`. It now covers the model alone.
+    pub fn new(model: Model, memory: MemoryReservation, started: Instant) -> Self {
+        memory.resize(model.bytes());
+        Self { model: Arc::new(model), seconds: started.elapsed().as_secs_f64(), _memory: memory }
+    }
 }
 
 /// How far a running fit or prediction has come.

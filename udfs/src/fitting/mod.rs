@@ -129,8 +129,7 @@ impl Fitting {
         let granted = self.prepare(tabpfn, rows, context).await?;
         approve(&granted.fit)?;
         let (model, memory) = granted.run(|fit, job| fit.run(job)).await?;
-        memory.resize(model.bytes());
-        Ok(Kept { model: Arc::new(model), seconds: started.elapsed().as_secs_f64(), _memory: memory })
+        Ok(Kept::new(model, memory, started))
     }
 
     /// Reads all of `rows`, and does all that comes before the network's work.
@@ -154,26 +153,13 @@ impl Fitting {
         let rows = Arc::new(Rows { batches: collect(rows, &memory, context).await?, schema, memory });
         self.related.iter().for_each(|related| related.exclude_unused(&mut options));
 
-        let mut depth = self.related.as_ref().map(|related| related.flattening.depth().to_string());
+        let mut chosen = None;
         if let Some(related) = self.related.as_ref().filter(|related| related.chooses_depth) {
-            let mut best = (f64::INFINITY, Vec::new());
-            for (candidate, deeper) in related.candidates() {
-                let mut trial = options.clone();
-                trial.exclude.extend_from_slice(&deeper);
-                trial.tune = None;
-                let running = tabpfn.start(Activity::default());
-                let fit = rows.plan(trial, &running).await?;
-                let granted = Granted::new(fit, rows.memory.new_empty(), running, context)?;
-                let (loss, _) = granted.run(|fit, job| fit.validation_loss(job)).await?;
-                if loss < best.0 {
-                    (best, depth) = ((loss, deeper), Some(format!("{candidate}, chosen on held-out rows")));
-                }
-            }
-            options.exclude.extend(best.1);
+            chosen = rows.choose_depth(related, &mut options, tabpfn, context).await?;
         }
         let mut fit = rows.plan(options, &running).await?;
-        if let Some((related, depth)) = self.related.as_ref().zip(depth) {
-            related.attach(&mut fit, &rows.schema, &rows.batches, depth)?;
+        if let Some(related) = &self.related {
+            related.attach(&mut fit, &rows.schema, &rows.batches, chosen)?;
         }
         let memory = rows.memory.new_empty();
         drop(rows);
@@ -192,6 +178,32 @@ impl Rows {
     async fn plan(self: &Arc<Self>, options: FitOptions, running: &Running) -> Result<Fit> {
         let rows = self.clone();
         compute(running, move |job| Fit::plan(&rows.schema, &rows.batches, &options, job)).await
+    }
+
+    /// The depth with the lowest loss on held-out rows, if any has one. `options` then exclude what lies deeper.
+    async fn choose_depth(
+        self: &Arc<Self>,
+        related: &Related,
+        options: &mut FitOptions,
+        tabpfn: &TabPfn,
+        context: &TaskContext,
+    ) -> Result<Option<usize>> {
+        let (mut lowest, mut best) = (f64::INFINITY, None);
+        for (depth, deeper) in related.candidates() {
+            let mut trial = options.clone();
+            trial.exclude.extend_from_slice(&deeper);
+            trial.tune = None;
+            let running = tabpfn.start(Activity::default());
+            let fit = self.plan(trial, &running).await?;
+            let granted = Granted::new(fit, self.memory.new_empty(), running, context)?;
+            let (loss, _) = granted.run(|fit, job| fit.validation_loss(job)).await?;
+            if loss < lowest {
+                (lowest, best) = (loss, Some((depth, deeper)));
+            }
+        }
+        let (depth, deeper) = best.unzip();
+        options.exclude.extend(deeper.unwrap_or_default());
+        Ok(depth)
     }
 }
 

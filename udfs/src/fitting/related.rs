@@ -74,7 +74,13 @@ impl Related {
     }
 
     /// Gives the model the plan of the features that it uses, and the past labels.
-    pub fn attach(&self, fit: &mut Fit, schema: &Schema, rows: &[RecordBatch], depth: String) -> Result<()> {
+    pub fn attach(
+        &self,
+        fit: &mut Fit,
+        schema: &Schema,
+        rows: &[RecordBatch],
+        chosen_depth: Option<usize>,
+    ) -> Result<()> {
         let used = fit.columns().iter().filter(|column| column.role == "feature");
         let (used, mut flattening): (HashSet<_>, _) =
             (used.map(|column| column.name.as_str()).collect(), self.flattening.clone());
@@ -86,6 +92,10 @@ impl Related {
             notes.push(format!("left out for often lying after a row's time: {}", listed(future)));
         }
         let count = flattening.features().len();
+        let depth = match chosen_depth {
+            Some(depth) => format!("{depth}, chosen on held-out rows"),
+            None => self.flattening.depth().to_string(),
+        };
         notes.insert(0, format!("{count} features come from related tables, to depth {depth}"));
         let history = flattening.history(schema, rows)?;
         let history = history.map(|rows| copy_rows(std::slice::from_ref(&rows), 0..rows.num_rows()));

@@ -4,17 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use bytesize::ByteSize;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
-use datafusion::common::{Result, resources_datafusion_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use tabpfn_engine::{Distill, DistillOptions, Fidelity, StudentKind};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{at_execution, at_planning, compute, reserve};
+use crate::compute::{at_execution, at_planning, compute, reserve_advising};
 use crate::plan::{Command, command};
 use crate::session::{Activity, Kept, TabPfn};
 
@@ -82,20 +80,12 @@ impl Command for Distilling {
         self.tabpfn.check_name(&self.student, self.replace)?;
         let (started, teacher, options) = (Instant::now(), self.tabpfn.get(&self.teacher)?, self.options);
         let needed = Distill::plan(&teacher.model, &options).map_err(at_execution)?.bytes();
-        let memory = MemoryConsumer::new("TabPFN student").register(context.memory_pool());
-        reserve(&memory, needed, context).map_err(|available| {
-            resources_datafusion_err!(
-                "distilling needs about {} of memory but {} is available; lower rows, or allow more memory",
-                ByteSize(needed as u64),
-                ByteSize(available as u64)
-            )
-        })?;
+        let memory = reserve_advising("distilling", needed, "lower rows", context)?;
         let running = self.tabpfn.start(Activity::default());
         let work = move |job: &_| Ok((Distill::plan(&teacher.model, &options)?.run(job)?, memory));
         let ((model, fidelity), memory) = compute(&running, work).await?;
-        memory.resize(model.bytes());
-        let seconds = started.elapsed().as_secs_f64();
-        let kept = Kept { model: Arc::new(model), seconds, _memory: memory };
+        let kept = Kept::new(model, memory, started);
+        let seconds = kept.seconds;
         self.tabpfn.insert(&self.student, Arc::new(kept), self.replace)?;
         self.report(Some((fidelity, seconds)))
     }

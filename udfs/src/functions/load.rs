@@ -84,12 +84,7 @@ impl Command for Load {
             }
         };
         let (model, memory) = compute(&running, move |_| Ok((saved.open(weights, device)?, memory))).await?;
-        memory.resize(model.bytes());
-        let kept = Arc::new(Kept {
-            model: Arc::new(model),
-            seconds: started.elapsed().as_secs_f64(),
-            _memory: memory,
-        });
+        let kept = Arc::new(Kept::new(model, memory, started));
         self.tabpfn.insert(&self.model, kept.clone(), self.replace)?;
         summaries(&[(self.model.clone(), kept)])
     }

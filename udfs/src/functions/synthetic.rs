@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytesize::ByteSize;
 use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use tabpfn_pretrain::{Shape, Task};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{compute, reserve};
+use crate::compute::{compute, reserve_advising};
 use crate::plan::{Command, command};
 use crate::session::{Running, TabPfn};
 
@@ -23,6 +21,7 @@ pub(super) const SYNTHETIC: Function = Function {
     usage: "tabpfn_synthetic(rows => 1000, features => 10, classes => 2, seed => 0)",
     plan,
 };
+
 #[derive(Debug)]
 struct Synthetic {
     shape: Shape,
@@ -57,16 +56,8 @@ impl Command for Synthetic {
 
     async fn run(&self, _: Vec<SendableRecordBatchStream>, context: &TaskContext) -> Result<RecordBatch> {
         let (shape, seed, schema) = (self.shape, self.seed as u64, self.schema.clone());
-        let memory = MemoryConsumer::new("TabPFN synthetic table").register(context.memory_pool());
         // The table as Arrow columns is smaller than what drawing it takes.
-        reserve(&memory, shape.bytes(), context).map_err(|available| {
-            resources_datafusion_err!(
-                "the table needs about {} of memory but {} is available; ask for fewer rows or features, or \
-                 allow more memory",
-                ByteSize(shape.bytes() as u64),
-                ByteSize(available as u64)
-            )
-        })?;
+        let memory = reserve_advising("the table", shape.bytes(), "ask for fewer rows or features", context)?;
         let draw = move |_: &_| Ok((table(Task::draw(shape, seed), schema), memory));
         compute(&Running(Arc::default()), draw).await?.0
     }
