@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from curriculum import Shape
 from generator import Generator, Request
 
 
@@ -18,6 +20,7 @@ class Batch:
 
     cells: torch.Tensor  # [tasks, features + 1, rows]
     context: int
+    classes: int  # no label is as high; 0 for regression
 
     def on(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
         """Return features of [rows, tasks, features] and targets of [rows, tasks]."""
@@ -32,13 +35,13 @@ class Batches:
         self.program, self.recipe, self.pinned = program, recipe, pinned
         self.pool, self.local = ThreadPoolExecutor(workers), threading.local()
 
-    def order(self, request: Request) -> Future[Batch]:
+    def order(self, shape: Shape, rng: random.Random) -> Future[Batch]:
         """Start on a batch."""
-        return self.pool.submit(self._draw, request)
+        return self.pool.submit(self._draw, shape.request(rng), shape.classes)
 
-    def _draw(self, request: Request) -> Batch:
+    def _draw(self, request: Request, classes: int) -> Batch:
         if not hasattr(self.local, "generator"):
             self.local.generator = Generator(self.program, self.recipe)
         cells = torch.empty(request.shape, pin_memory=self.pinned)
         self.local.generator.fill(request, cells.numpy())
-        return Batch(cells, request.context)
+        return Batch(cells, request.context, classes)

@@ -20,26 +20,52 @@ class Budget:
     classes: int
 
 
-# On a GPU a batch is sized to take about as long as Python needs to launch its kernels.
 BUDGETS = {
     "cpu": Budget(cells=14_000, tasks=8, context=1_024, features=64, classes=32),
-    "cuda": Budget(cells=900_000, tasks=128, context=5_120, features=200, classes=160),
+    "cuda": Budget(cells=600_000, tasks=192, context=5_120, features=200, classes=160),
 }
 # The share of the schedule after which tables have their full size.
-GROWN = 0.75
+GROWN = 0.6
+# From then on a few contexts are up to this many times as long, so that attention learns to scale.
+LONGEST = 3
 
 
-def request(rng: random.Random, budget: Budget, progress: float, regression: bool) -> Request:
-    """Return a batch for this point of the schedule, from 0 to 1."""
+@dataclass
+class Shape:
+    """That of a batch. A task has up to `classes` classes, or is regression if that is 0."""
 
-    def between(low: float, high: float, share: float) -> float:
-        return low * (high / low) ** share
+    tasks: int
+    rows: int
+    context: int
+    features: int
+    classes: int
+
+    def request(self, rng: random.Random) -> Request:
+        """Return new tasks of this shape."""
+
+        def classes() -> int:
+            low, high = rng.choices([(2, 3), (3, 11), (11, self.classes + 1)], [48, 36, 16])[0]
+            return min(max(2, int(between(low, high, rng.random()))), self.classes)
+
+        tasks = [(rng.getrandbits(63), classes()) for _ in range(self.tasks)]
+        return Request(self.rows, self.context, self.features, tasks)
+
+
+def between(low: float, high: float, share: float) -> float:
+    """Interpolate on a log scale."""
+    return low * (high / low) ** share
+
+
+def shape(rng: random.Random, budget: Budget, progress: float, regression: bool) -> Shape:
+    """Return a shape for this point of the schedule, from 0 to 1."""
 
     def limit(first: int, last: int) -> float:
         return between(min(first, last), last, min(1, progress / GROWN))
 
-    if rng.random() < 0.06:
+    if rng.random() < 0.07:
         context = int(between(8, 96, rng.random()))
+    elif progress > GROWN and rng.random() < 0.04:
+        context = 8 * int(budget.context * between(1, LONGEST, rng.random()) / 8)
     else:
         context = 8 * int(between(limit(64, 128), limit(512, budget.context), rng.random()) / 8)
     held_out = 8 * math.ceil(min(context * rng.uniform(0.2, 0.5), 1024) / 8)
@@ -47,20 +73,33 @@ def request(rng: random.Random, budget: Budget, progress: float, regression: boo
 
     # What a row costs in the in-context stage, in cells.
     row_cost = 16 + context / 400
-    widest = max(4, min(limit(32, budget.features), budget.cells / (2 * rows) - row_cost))
+    widest = max(32, min(limit(32, budget.features), budget.cells / (2 * rows) - row_cost))
     if rng.random() < 0.04:
         features = rng.randint(1, 2)
     else:
-        features = round(between(2.5, widest, rng.triangular(0, 1.05, 0.4)))
-        features = min(features, budget.features)
+        features = min(round(between(2.5, widest, rng.triangular(0, 1.05, 0.5))), budget.features)
     cost = rows * (features * (1 + features / 400) + row_cost)
-    count = max(1, min(round(budget.cells / cost), budget.tasks))
+    # The compiler would take a lone task for a case of its own.
+    tasks = max(2, min(round(budget.cells / cost), budget.tasks))
+    classes = int(min(limit(16, budget.classes), context / 4, 4 + 4 * features))
+    return Shape(tasks, rows, context, features, 0 if regression else classes)
 
-    most = min(limit(16, budget.classes), context / 4, 4 + 4 * features)
 
-    def classes() -> int:
-        low, high = rng.choices([(2, 3), (3, 11), (11, most + 1)], [48, 36, 16])[0]
-        return max(2, int(min(between(low, high, rng.random()), most)))
+class Rota:
+    """Gives a classification and a regression shape for each step, from `size` pairs in use.
 
-    tasks = [(rng.getrandbits(63), 0 if regression else classes()) for _ in range(count)]
-    return Request(rows, context, features, tasks)
+    A pair serves `size` steps on average, which spreads the cost of recording its step.
+    """
+
+    def __init__(self, rng: random.Random, budget: Budget, size: int) -> None:
+        self.rng, self.budget, self.size = rng, budget, size
+        self.pairs: dict[int, list[Shape]] = {}
+        self.steps = 0
+
+    def shapes(self, progress: float) -> list[Shape]:
+        """Return the next step's."""
+        place = self.steps % self.size
+        if place not in self.pairs or self.steps % (self.size + 1) == 0:
+            self.pairs[place] = [shape(self.rng, self.budget, progress, r) for r in (False, True)]
+        self.steps += 1
+        return self.pairs[place]

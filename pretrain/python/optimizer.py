@@ -36,10 +36,21 @@ class Optimizer:
         torch.nn.utils.vector_to_parameters(self.weights, self.parameters)
         self.average, self.momentum = self.weights.clone(), torch.zeros_like(self.weights)
         self.others = self.weights[: self.sizes[0]]
-        self.adam = torch.optim.Adam([self.others], betas=(0.9, 0.98))
+        # Tensors, so that a recorded step sees them change.
+        self.rate, self.adam_rate, self.averaging = (self.weights.new_zeros(()) for _ in range(3))
+        self.adam = torch.optim.Adam(
+            [self.others], self.adam_rate, (0.9, 0.98), capturable=self.weights.is_cuda
+        )
         self.steps = 0
 
-    def step(self, loss: torch.Tensor, rate: float) -> torch.Tensor:
+    def prepare(self, rate: float) -> None:
+        """Set the learning rate of the next step."""
+        self.steps += 1
+        self.rate.fill_(rate)
+        self.adam_rate.fill_(ADAM_OVER_MUON * rate)
+        self.averaging.fill_(max(0.005, 5 / (self.steps + 5)))
+
+    def step(self, loss: torch.Tensor) -> torch.Tensor:
         """Descend, and return the gradient's norm. A gradient that is not finite counts as zero."""
         parts = torch.autograd.grad(loss, self.parameters)
         gradient = torch.cat([part.reshape(-1) for part in parts])
@@ -47,8 +58,8 @@ class Optimizer:
         gradient.div_(norm.clamp(min=1)).nan_to_num_(0, 0, 0)
 
         self.others.grad = gradient[: self.sizes[0]]
-        self.adam.param_groups[0]["lr"] = ADAM_OVER_MUON * rate
         self.adam.step()
+        self.others.grad = None
         direction = gradient.lerp(self.momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
         stacks = zip(
             self.shapes, self.weights.split(self.sizes)[1:], direction.split(self.sizes)[1:]
@@ -56,10 +67,10 @@ class Optimizer:
         for shape, weights, stack in stacks:
             update = _orthogonalized(stack.view(-1, *shape)).reshape(-1)
             # The factor gives updates the size that Adam's have.
-            weights.mul_(1 - rate * WEIGHT_DECAY).sub_(update, alpha=rate * 0.2 * max(shape) ** 0.5)
+            change = (WEIGHT_DECAY * weights).add_(update, alpha=0.2 * max(shape) ** 0.5)
+            weights.sub_(change.mul_(self.rate))
 
-        self.steps += 1
-        self.average.lerp_(self.weights, max(0.005, 5 / (self.steps + 5)))
+        self.average.lerp_(self.weights, self.averaging)
         return norm
 
     @contextmanager

@@ -17,7 +17,8 @@ if __name__ == "__main__":
     parser.add_argument("--generator", type=Path, default=GENERATOR)
     args = parser.parse_args()
     rng, budget = random.Random(0), curriculum.BUDGETS["cuda"]
-    requests = [curriculum.request(rng, budget, 1, regression) for regression in [False, True] * 40]
+    shapes = [curriculum.shape(rng, budget, 1, regression) for regression in [False, True] * 40]
+    requests = [shape.request(rng) for shape in shapes]
     cells = sum(len(request.tasks) * request.rows * request.features for request in requests)
     for name, recipe in (("drawn", None), ("drawn and prepared", Networks.load(SHIPPED).recipe)):
         generator = Generator(args.generator, recipe)

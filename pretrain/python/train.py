@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Pretrain the built-in model on the prior for some minutes, starting from the shipped weights.
 
-The output has the format of engine/weights/builtin.safetensors, and is written every half minute.
+The output has the format of engine/weights/builtin.safetensors, and is written with each report.
 """
 
 # ruff: noqa: E402
@@ -15,12 +15,11 @@ import argparse
 import dataclasses
 import os
 import random
-from collections import Counter, deque
+from collections import deque
 from concurrent.futures import Future
 from pathlib import Path
 
 import curriculum
-import speedups
 import torch
 import torch.nn.functional as F
 from batches import Batch, Batches
@@ -28,22 +27,29 @@ from generator import GENERATOR
 from growth import grown
 from networks import SHIPPED, SIZES, TASKS, Networks
 from optimizer import Optimizer
+from replay import Replayed, Step
 
 # The ranks of the second view go on past the context's range, so that it too can follow a trend.
 SCALINGS = ("squashing_scaler_default", "quantile_uni_extrapolate")
 REGRESSION_WEIGHT = 0.6
 BLUR = 0.6  # in buckets; it teaches their order
-WARM_UP_STEPS = 100
+WARM_UP_STEPS = 300
 FALLING = 0.6  # the share of the schedule in which the rate falls
-REPORT_SECONDS = 30
+REPORT_SECONDS = 40
 VALIDATION_STEPS = 12
+SHAPES_IN_USE = 32
+# The compiler lays out its kernels for the first sizes that it sees.
+TYPICAL = [curriculum.Shape(20, 904, 648, 14, classes) for classes in (10, 0)]
 
 
 def loss_of(network: torch.nn.Module, batch: Batch) -> torch.Tensor:
     """Return the held-out rows' negative log likelihood; for regression, of a density."""
     borders = network.regression_borders
     x, y = batch.on(borders.device)
-    logits = network(x, y[: batch.context]).float().flatten(0, 1)
+    labels = y[: batch.context]
+    # The classifier would read this back from the device, which a recorded step cannot do.
+    labels.max = lambda: batch.classes - 1
+    logits = network(x, labels).float().flatten(0, 1)
     y = y[batch.context :].flatten()
     if network.task_type == "multiclass":
         return F.cross_entropy(logits, y.long())
@@ -71,51 +77,70 @@ def train(args: argparse.Namespace) -> None:
     budget = dataclasses.replace(budget, cells=args.cells or budget.cells)
     networks = starting_point(args)
     source = Batches(args.generator, networks.recipe, args.workers, pinned=on_gpu)
+    modules = networks.modules.to(args.device).train()
+    optimizer = Optimizer(modules)
 
-    def order(rng: random.Random, progress: float) -> list[Future[Batch]]:
-        requests = (curriculum.request(rng, budget, progress, t == "regression") for t in TASKS)
-        return [source.order(request) for request in requests]
+    def order(shapes: list[curriculum.Shape], rng: random.Random) -> list[Future[Batch]]:
+        return [source.order(shape, rng) for shape in shapes]
 
     def losses(batches: list[Batch]) -> torch.Tensor:
-        # The classifier reads its largest label back from the device. That is the one wait in a
-        # step, and it comes first, when little else is queued.
-        with torch.autocast(args.device, torch.bfloat16, enabled=args.bf16):
-            return torch.stack([loss_of(networks.modules[t], b) for t, b in zip(TASKS, batches)])
+        with torch.autocast(args.device, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+            return torch.stack([loss_of(modules[t], b) for t, b in zip(TASKS, batches)])
+
+    def step(batches: list[Batch]) -> torch.Tensor:
+        both = losses(batches)
+        norm = optimizer.step(both[0] + REGRESSION_WEIGHT * both[1])
+        return torch.cat([both.detach(), norm[None]])
 
     def validate() -> str:
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            found = torch.stack([losses([part.result() for part in step]) for step in validation])
+            found = torch.stack([losses([part.result() for part in pair]) for pair in validation])
         return "validation losses {:.4f} {:.4f}".format(*found.mean(0).tolist())
 
-    validation = [order(random.Random(seed), 1) for seed in range(VALIDATION_STEPS)]
-    queue = deque(order(rng, args.span[0]) for _ in range(args.workers + 1))
-    optimizer = Optimizer(networks.modules.to(args.device).train())
-    kernels = speedups.tune_attention()
-    if args.bf16 and args.compile:
-        speedups.fuse_cell_stages(networks.modules["classification"], budget.cells // 16)
+    fixed = random.Random(0)
+    fixed_rota = curriculum.Rota(fixed, curriculum.BUDGETS[args.device], size=1)
+    validation = [order(fixed_rota.shapes(1), fixed) for _ in range(VALIDATION_STEPS)]
+    rota = curriculum.Rota(rng, budget, SHAPES_IN_USE if on_gpu else 1)
+    queue = deque(order(rota.shapes(args.span[0]), rng) for _ in range(3 * args.workers))
+    take: Step = step
+    if on_gpu:
+        take = accelerated(step, [part.result() for part in order(TYPICAL, rng)], args)
     print(f"seed {args.seed}, {len(optimizer.weights):,} parameters,", validate(), flush=True)
 
     begun, end = time.monotonic(), STARTED + 60 * args.minutes
     log = Log()
     while (now := time.monotonic()) < end:
         progress = args.span[0] + (args.span[1] - args.span[0]) * (now - begun) / (end - begun)
-        queue.append(order(rng, progress))
+        queue.append(order(rota.shapes(progress), rng))
         batches = [part.result() for part in queue.popleft()]
         waited = time.monotonic() - now
-        both = losses(batches)
         rate = min((optimizer.steps + 1) / WARM_UP_STEPS, 1, (1 - progress) / FALLING + 0.01)
-        norm = optimizer.step(both[0] + REGRESSION_WEIGHT * both[1], args.rate * rate)
-        log.add(batches, waited, torch.cat([both.detach(), norm[None]]))
+        optimizer.prepare(args.rate * rate)
+        log.add(batches, waited, take(batches))
         if log.seconds() > REPORT_SECONDS:
-            print(f"{progress:.2f} of the schedule, step {optimizer.steps}: {log}", flush=True)
+            report = f"{progress:.2f} of the schedule, step {optimizer.steps}: {log}"
             with optimizer.averaged():
                 networks.save(args.output)
+                print(report, validate() if on_gpu else "", flush=True)
             log = Log(log.tasks_in_all)
 
     with optimizer.averaged():
         networks.save(args.output)
         print(f"{optimizer.steps} steps, {log.tasks_in_all:,} tasks,", validate())
-    print("attention kernels by number of shapes:", dict(Counter(kernels.values())))
+
+
+def accelerated(step: Step, typical: list[Batch], args: argparse.Namespace) -> Step:
+    """Return `step` as a GPU takes it. The learning rate must still be 0."""
+    import speedups  # needs Triton, which comes only with PyTorch for GPUs
+
+    speedups.replace_attention()
+    if args.compile:
+        speedups.compile_blocks()
+    replayed = Replayed(step, kept=2 * SHAPES_IN_USE)
+    replayed.warm_up(typical)
+    torch.compiler.set_stance("eager_on_recompile")
+    print(f"ready after {time.monotonic() - STARTED:.0f} s", flush=True)
+    return replayed if args.record else step
 
 
 class Log:
@@ -146,7 +171,7 @@ class Log:
             f"{self.waited / seconds:.0%} waiting for batches, {int((~finite).sum())} not finite"
         )
         if self.figures[0].is_cuda:
-            report += f", {torch.cuda.max_memory_allocated() / 2**30:.0f} GiB at most"
+            report += f", {torch.cuda.max_memory_reserved() / 2**30:.0f} GiB at most"
         return report
 
 
@@ -163,8 +188,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--span", type=float, nargs=2, default=(0.0, 1.0), help="this run's part of the schedule")
     add("--rate", type=float, default=1.5e-3, help="the highest learning rate")
     add("--cells", type=int, help="the cost of a batch")
-    add("--bf16", action=switch, help="default: on a GPU")
-    add("--compile", action=switch, default=True, help="fuse the cell stages' norms, in bf16")
+    add("--compile", action=switch, default=True, help="on a GPU, fuse each block's kernels")
+    add("--record", action=switch, default=True, help="on a GPU, replay steps as CUDA graphs")
     add("--workers", type=int, help="generator processes; default: for a GPU all cores but two")
     add("--generator", type=Path, default=GENERATOR)
     add("--seed", type=int, default=random.getrandbits(32), help="default: new for each run")
@@ -176,7 +201,6 @@ def parse_arguments() -> argparse.Namespace:
     if not args.generator.is_file():
         parser.error(f"there is no {args.generator}; run cargo build --release")
     on_gpu = args.device == "cuda"
-    args.bf16 = on_gpu if args.bf16 is None else args.bf16
     args.workers = args.workers or (max(1, (os.cpu_count() or 1) - 2) if on_gpu else 1)
     return args
 
