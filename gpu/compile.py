@@ -43,7 +43,7 @@ def main() -> int:
     """Print one line for each kernel."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="libnvrtc.so, with its builtins beside it")
-    parser.add_argument("--architectures", nargs="+", default=["sm_80", "sm_90"])
+    parser.add_argument("--architectures", nargs="+", default=["sm_80", "sm_90a"])
     args = parser.parse_args()
     for builtins in args.library.parent.glob("libnvrtc-builtins.so.*"):
         ctypes.CDLL(str(builtins))
@@ -60,7 +60,7 @@ def main() -> int:
         for kernel, _, registers, rest in kernels:
             print(architecture, kernel, *sizes, f"{registers} registers{rest}")
         spills = any(int(stack) for _, stack, _, _ in kernels)
-        if not compiled or not kernels or spills or "warning" in log:
+        if not compiled or not kernels or spills or "warning" in log or "Performance Loss" in log:
             print(log, file=sys.stderr)
             failed = True
     return int(failed)

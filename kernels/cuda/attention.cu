@@ -13,7 +13,7 @@
 // With several splits, each leaves its unnormalised sums here for `merge_splits`.
 struct Partial {
     float* sums;     // [splits, rows, value_size]
-    float* softmax;  // [splits, rows, 2]: the highest score and the total weight
+    float* softmax;  // [splits, rows, 2]: the level of the scores and the total weight
     word splits, rows, value_size;
     bf16* output;  // [rows, value_size], with a row for each group, token and query head
 };
@@ -28,10 +28,13 @@ struct Attend {
     const bf16* value_contexts[MOST_CONTEXTS];
 };
 
-// Eight more numbers in each row put eight consecutive rows in different banks.
+// Eight consecutive rows must lie in different banks. Narrow ones are padded; in wide ones the runs of
+// eight numbers change places, in the way that Hopper's products expect.
 template <int WIDTH>
-struct alignas(16) Tile {
-    bf16 at[KEY_TILE][WIDTH + 8];
+struct alignas(WIDTH == 64 ? 1024 : 16) Tile {
+    bf16 numbers[KEY_TILE][WIDTH == 64 ? 64 : WIDTH + 8];
+
+    IN_DEVICE bf16& at(unsigned key, unsigned c) { return numbers[key][WIDTH == 64 ? c ^ key % 8 * 8 : c]; }
 };
 
 // Fills a tile from `keys` rows of `channels` numbers that lie `size` apart, and the rest with zeros.
@@ -42,17 +45,138 @@ DEVICE void fill(Tile<WIDTH>& tile, const bf16* from, int keys, int channels, in
         static_assert(KEY_TILE % KEYS_AT_ONCE == 0 || KEYS_AT_ONCE > KEY_TILE, "the threads must cover a tile evenly");
         const int own_key = threadIdx.x / PER_KEY, c = threadIdx.x % PER_KEY * 8;
         if (KEYS_AT_ONCE > KEY_TILE && own_key >= KEY_TILE) return;
-        UNROLL for (int first = 0; first < KEY_TILE; first += KEYS_AT_ONCE) {
-            const int key = first + own_key;
-            start_copy(&tile.at[key][c], from + (key < keys ? key * WIDTH + c : 0), key < keys);
+        const bf16* own = from + threadIdx.x * 8;
+        if (keys >= KEY_TILE) {
+            UNROLL for (int first = 0; first < KEY_TILE; first += KEYS_AT_ONCE) {
+                start_copy(&tile.at(first + own_key, c), own + first * WIDTH, true);
+            }
+        } else {
+            _Pragma("unroll 1") for (int key = own_key; key < KEY_TILE; key += KEYS_AT_ONCE) {
+                start_copy(&tile.at(key, c), from + (key < keys ? key * WIDTH + c : 0), key < keys);
+            }
         }
     } else {
         _Pragma("unroll 2") for (unsigned i = threadIdx.x; i < KEY_TILE * WIDTH; i += THREADS) {
             const int key = i / WIDTH, c = i % WIDTH;
-            tile.at[key][c] = key < keys && c < channels ? from[key * size + c] : 0;
+            tile.at(key, c) = key < keys && c < channels ? from[key * size + c] : 0;
         }
     }
 }
+
+typedef unsigned Queries[KEY_WIDTH / 16][4];
+typedef float Scores[KEY_TILE / 8][4];
+typedef unsigned Weights[KEY_TILE / 16][4];
+typedef float Sums[VALUE_WIDTH / 8][4];
+
+// The two products, in steps that let Hopper work on one tile of queries during the softmax of another.
+#if defined(WARP_GROUPS) && KEY_WIDTH == 64 && VALUE_WIDTH == 64 && KEY_TILE == 64 && WARPS % 4 == 0
+constexpr bool WARPS_MAY_IDLE = false;
+
+DEVICE void finish_fetch() {
+    finish_copies();
+    publish_shared();
+}
+
+DEVICE void start_scores(Scores (&scores)[QUERY_TILES], const Queries (&q)[QUERY_TILES], Tile<64>& keys) {
+    begin_products();
+    UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
+        UNROLL for (int c = 0; c < 4; c++) start_product<true>(scores[tile], q[tile][c], &keys, 32 * c, c > 0);
+        commit_products();
+    }
+}
+
+// Since these scores, each other tile has had one commit: of its sums, or of its scores.
+DEVICE void finish_scores(Scores& scores) { await_products<QUERY_TILES - 1>(scores); }
+
+DEVICE void start_sums(Sums& sums, const Weights& weights, Tile<64>& values) {
+    begin_products();
+    UNROLL for (int k = 0; k < 4; k++) start_product<false>(sums, weights[k], &values, 16 * 128 * k, true);
+    commit_products();
+}
+
+DEVICE void finish_sums(Sums (&sums)[QUERY_TILES], const Weights (&)[QUERY_TILES], Tile<64>&) {
+    UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) await_products<0>(sums[tile]);
+}
+#else
+constexpr bool WARPS_MAY_IDLE = true;
+
+DEVICE void finish_fetch() { finish_copies(); }
+
+DEVICE void start_scores(Scores (&scores)[QUERY_TILES], const Queries (&q)[QUERY_TILES], Tile<KEY_WIDTH>& keys) {
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int i = 0; i < QUERY_TILES * KEY_TILE / 2; i++) scores[i / 4 / (KEY_TILE / 8)][i / 4 % (KEY_TILE / 8)][i % 4] = 0.0f;
+    UNROLL for (int c = 0; c < KEY_WIDTH / 16; c++) {
+        UNROLL for (int k = 0; k < KEY_TILE / 16; k++) {
+            unsigned b[4];
+            load_matrices(b, &keys.at(16 * k + lane / 16 * 8 + lane % 8, 16 * c + lane / 8 % 2 * 8));
+            UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
+                multiply_add(scores[tile][2 * k], q[tile][c], b[0], b[1]);
+                multiply_add(scores[tile][2 * k + 1], q[tile][c], b[2], b[3]);
+            }
+        }
+    }
+}
+
+DEVICE void finish_scores(Scores&) {}
+
+// All tiles go together, to share the loads of the values.
+DEVICE void start_sums(Sums&, const Weights&, Tile<VALUE_WIDTH>&) {}
+
+DEVICE void finish_sums(Sums (&sums)[QUERY_TILES], const Weights (&weights)[QUERY_TILES], Tile<VALUE_WIDTH>& values) {
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int k = 0; k < KEY_TILE / 16; k++) {
+        UNROLL for (int c = 0; c < VALUE_WIDTH / 16; c++) {
+            unsigned b[4];
+            load_matrices_transposed(b, &values.at(16 * k + lane % 16, 16 * c + lane / 16 * 8));
+            UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
+                multiply_add(sums[tile][2 * c], weights[tile][k], b[0], b[1]);
+                multiply_add(sums[tile][2 * c + 1], weights[tile][k], b[2], b[3]);
+            }
+        }
+    }
+}
+#endif
+
+// The running softmax of a lane's two queries. Weights are relative to `level`, the highest score at some
+// earlier time. It is raised only once they grow large, which spares most tiles the search for a maximum.
+struct Softmax {
+    static constexpr float LARGE = 0x1p20f;
+    // `total` covers this lane's keys only.
+    float level[2] = {MINUS_INFINITY, MINUS_INFINITY}, total[2] = {};
+
+    IN_DEVICE void weigh(const Scores& scores, Weights& weights, Sums& sums) {
+        float added[2];
+        exponentiate(scores, weights, added);
+        if (in_any_lane(!(added[0] + added[1] < LARGE))) {
+            raise(scores, sums);
+            exponentiate(scores, weights, added);
+        }
+        total[0] += added[0], total[1] += added[1];
+    }
+
+    // The scores' layout is that of a left operand, so the weights stay where they are.
+    IN_DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&added)[2]) {
+        UNROLL for (int i = 0; i < KEY_TILE / 4; i++) {
+            const int piece = i / 2, half = i % 2;
+            const float first = power_of_two(scores[piece][2 * half] - level[half]);
+            const float second = power_of_two(scores[piece][2 * half + 1] - level[half]);
+            added[half] = piece == 0 ? first + second : added[half] + (first + second);
+            weights[i / 4][i % 4] = pack(first, second);
+        }
+    }
+
+    IN_DEVICE void raise(const Scores& scores, Sums& sums) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            float high = level[half];
+            UNROLL for (int i = 0; i < KEY_TILE / 4; i++) high = fmaxf(high, scores[i / 2][2 * half + i % 2]);
+            high = fmaxf(high, from_lane_xor(high, 1));
+            high = fmaxf(high, from_lane_xor(high, 2));
+            const float fade = power_of_two(level[half] - high);
+            level[half] = high, total[half] *= fade;
+            UNROLL for (int i = 0; i < VALUE_WIDTH / 4; i++) sums[i / 2][2 * half + i % 2] *= fade;
+        }
+    }
+};
 
 // Takes the next digit, in base `count`, off a block's number.
 DEVICE int take(unsigned& number, unsigned count) {
@@ -91,7 +215,7 @@ KERNEL(attend, Attend, THREADS) {
     const int lane = threadIdx.x % 32, pair = lane % 4 * 2;
     const int first_query = (query_block * WARPS + threadIdx.x / 32) * WARP_QUERIES;
 
-    unsigned q[QUERY_TILES][KEY_WIDTH / 16][4];
+    Queries q[QUERY_TILES];
     const float scale = 1.44269504f * rsqrtf(key_size);  // scores are in base 2
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
         UNROLL for (int half = 0; half < 2; half++) {
@@ -105,80 +229,34 @@ KERNEL(attend, Attend, THREADS) {
         }
     }
 
-    // `total` covers this lane's keys only, until the end.
-    float sums[QUERY_TILES][VALUE_WIDTH / 8][4] = {}, total[QUERY_TILES][2] = {}, highest[QUERY_TILES][2];
-    UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) highest[tile][0] = highest[tile][1] = MINUS_INFINITY;
-
+    Sums sums[QUERY_TILES] = {};
+    Scores scores[QUERY_TILES] = {};
+    Softmax softmax[QUERY_TILES];
     for (int start = 0, stage = 0; start < key_count; start += KEY_TILE, stage ^= 1) {
         // Past the barrier this stage is complete, and no warp still reads the other.
-        finish_copies();
+        finish_fetch();
         __syncthreads();
         if (start + KEY_TILE < key_count) fetch(start + KEY_TILE, stage ^ 1);
-        if (first_query >= queries) continue;
+        if (WARPS_MAY_IDLE && first_query >= queries) continue;
 
-        float scores[QUERY_TILES][KEY_TILE / 8][4] = {};
-        UNROLL for (int c = 0; c < KEY_WIDTH / 16; c++) {
-            UNROLL for (int k = 0; k < KEY_TILE / 16; k++) {
-                unsigned b[4];
-                load_matrices(b, &key_tiles[stage].at[16 * k + lane / 16 * 8 + lane % 8][16 * c + lane / 8 % 2 * 8]);
-                UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
-                    multiply_add(scores[tile][2 * k], q[tile][c], b[0], b[1]);
-                    multiply_add(scores[tile][2 * k + 1], q[tile][c], b[2], b[3]);
-                }
-            }
-        }
-        if (start + KEY_TILE > key_count) {
-            UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
-                UNROLL for (int piece = 0; piece < KEY_TILE / 8; piece++) {
-                    UNROLL for (int i = 0; i < 4; i++) {
-                        if (start + 8 * piece + pair + i % 2 >= key_count) scores[tile][piece][i] = MINUS_INFINITY;
-                    }
-                }
-            }
-        }
-
-        // The scores' layout is that of a left operand, so the weights stay where they are.
-        unsigned weights[QUERY_TILES][KEY_TILE / 16][4];
+        Weights weights[QUERY_TILES];
+        start_scores(scores, q, key_tiles[stage]);
         UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
-            UNROLL for (int half = 0; half < 2; half++) {
-                float high = highest[tile][half];
-                UNROLL for (int piece = 0; piece < KEY_TILE / 8; piece++) {
-                    high = fmaxf(high, fmaxf(scores[tile][piece][2 * half], scores[tile][piece][2 * half + 1]));
-                }
-                high = fmaxf(high, from_lane_xor(high, 1));
-                high = fmaxf(high, from_lane_xor(high, 2));
-                const float fade = power_of_two(highest[tile][half] - high);
-                highest[tile][half] = high;
-                UNROLL for (int piece = 0; piece < VALUE_WIDTH / 8; piece++) {
-                    sums[tile][piece][2 * half] *= fade;
-                    sums[tile][piece][2 * half + 1] *= fade;
-                }
-                float added = 0.0f;
-                UNROLL for (int piece = 0; piece < KEY_TILE / 8; piece++) {
-                    const float first = power_of_two(scores[tile][piece][2 * half] - high);
-                    const float second = power_of_two(scores[tile][piece][2 * half + 1] - high);
-                    added += first + second;
-                    weights[tile][piece / 2][piece % 2 * 2 + half] = pack(first, second);
-                }
-                total[tile][half] = total[tile][half] * fade + added;
-            }
-        }
-
-        UNROLL for (int k = 0; k < KEY_TILE / 16; k++) {
-            UNROLL for (int c = 0; c < VALUE_WIDTH / 16; c++) {
-                unsigned b[4];
-                load_matrices_transposed(b, &value_tiles[stage].at[16 * k + lane % 16][16 * c + lane / 16 * 8]);
-                UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
-                    multiply_add(sums[tile][2 * c], weights[tile][k], b[0], b[1]);
-                    multiply_add(sums[tile][2 * c + 1], weights[tile][k], b[2], b[3]);
+            finish_scores(scores[tile]);
+            if (start + KEY_TILE > key_count) {
+                UNROLL for (int i = 0; i < KEY_TILE / 2; i++) {
+                    if (start + i / 4 * 8 + pair + i % 2 >= key_count) scores[tile][i / 4][i % 4] = MINUS_INFINITY;
                 }
             }
+            softmax[tile].weigh(scores[tile], weights[tile], sums[tile]);
+            start_sums(sums[tile], weights[tile], value_tiles[stage]);
         }
+        finish_sums(sums, weights, value_tiles[stage]);
     }
 
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
         UNROLL for (int half = 0; half < 2; half++) {
-            float weight = total[tile][half];
+            float weight = softmax[tile].total[half];
             weight += from_lane_xor(weight, 1);
             weight += from_lane_xor(weight, 2);
             const int query = first_query + 16 * tile + 8 * half + lane / 4;
@@ -186,7 +264,7 @@ KERNEL(attend, Attend, THREADS) {
             const word row = ((group * a.tokens + query / sharing) * a.key_heads + key_head) * sharing + query % sharing;
             const word partial_row = split * a.out.rows + row;
             if (a.out.splits > 1 && first_channel + pair == 0) {
-                a.out.softmax[2 * partial_row] = highest[tile][half];
+                a.out.softmax[2 * partial_row] = softmax[tile].level[half];
                 a.out.softmax[2 * partial_row + 1] = weight;
             }
             const float share = 1.0f / weight;

@@ -14,6 +14,7 @@
 
 #include <vector>
 
+#define IN_DEVICE inline
 #define DEVICE static inline
 #define __shared__ static
 #define __ldg(address) (*(address))
@@ -153,6 +154,8 @@ DEVICE unsigned pack(float first, float second) {
 DEVICE float power_of_two(float x) { return x < -126.0f ? 0.0f : exp2f(x); }
 
 DEVICE float from_lane_xor(float x, int bits) { return emulator::exchange(x)[threadIdx.x % 32 ^ bits]; }
+
+DEVICE bool in_any_lane(bool condition) { return memchr(emulator::exchange(condition), true, 32); }
 
 DEVICE void start_copy(void* shared, const void* global, bool present) {
     emulator::require_aligned(shared);

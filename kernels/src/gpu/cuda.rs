@@ -73,8 +73,9 @@ impl Card {
         if let Some(module) = modules.get(&program) {
             return Ok(module.clone());
         }
-        let options =
-            vec![format!("--gpu-architecture=compute_{}", self.capability), "--generate-line-info".into()];
+        // The suffix unlocks Hopper's own matrix instructions.
+        let suffix = if self.capability == 90 { "a" } else { "" };
+        let options = vec![format!("--gpu-architecture=compute_{}{suffix}", self.capability)];
         let ptx = compile_ptx_with_opts(
             source.text(program, "ptx.h"),
             CompileOptions { options, ..Default::default() },
