@@ -1,0 +1,145 @@
+//! `tabpfn_forecast`: the next steps of one time series or of many.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::Expr;
+use tabpfn_engine::{Forecast, ForecastColumns, ForecastOptions, Step};
+use tabpfn_relational::Span;
+
+use super::Function;
+use super::predict::POINTS;
+use crate::call::{Call, Constant, CountOrAuto, number};
+use crate::compute::{at_planning, compute, reserve_advising};
+use crate::plan::{Command, command};
+use crate::rows::collect;
+use crate::session::{Activity, TabPfn};
+use crate::tables::plan_table;
+
+pub(super) const FORECAST: Function = Function {
+    name: "tabpfn_forecast",
+    usage: "tabpfn_forecast(data, time => 'column', target => 'column', horizon => 12)",
+    plan,
+};
+
+#[derive(Debug)]
+struct Forecasting {
+    tabpfn: Arc<TabPfn>,
+    /// Its weights are filled in at execution, when files may be read.
+    options: ForecastOptions,
+    weights: String,
+    columns: ForecastColumns,
+}
+
+fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
+    let (data, options) = (call.table()?, options(&mut call)?);
+    let future = call.option("future")?.map(|Table(table)| plan_table(table, call.context())).transpose()?;
+    if future.iter().any(|future| !future.all_out_ref_exprs().is_empty()) {
+        return plan_err!("future cannot refer to the outer query; join inside it instead");
+    }
+    let weights = call.option("weights")?.unwrap_or(call.settings().weights);
+    call.finish()?;
+
+    let ahead = future.as_ref().map(|future| future.schema().as_arrow());
+    let columns = options.select(data.schema().as_arrow(), ahead).map_err(at_planning)?;
+    let tables = std::iter::once(data).chain(future).zip([&columns.data, &columns.future]);
+    let inputs = tables.map(|(table, read)| LogicalPlanBuilder::from(table).select(read.clone())?.build());
+    let (inputs, schema) = (inputs.collect::<Result<_>>()?, columns.output.clone());
+    command(Forecasting { tabpfn: tabpfn.clone(), options, weights, columns }, schema, inputs)
+}
+
+fn options(call: &mut Call) -> Result<ForecastOptions> {
+    let Some(time) = call.option::<String>("time")? else { return call.missing("time") };
+    let Some(target) = call.option::<String>("target")? else { return call.missing("target") };
+    let mut options = ForecastOptions::new(time, target, call.option("horizon")?);
+    options.series = call.option("series")?.unwrap_or_default();
+    options.step = call.option("step")?;
+    options.seasons = call.option("seasons")?.unwrap_or_default();
+
+    let output = &mut options.output;
+    output.quantiles = call.option("quantiles")?.unwrap_or(output.quantiles.clone());
+    output.point = call.choice("point", &POINTS)?;
+    output.prefix = call.option("prefix")?.unwrap_or_default();
+
+    let (fit, settings) = (&mut options.fit, call.settings());
+    fit.features = call.option("features")?;
+    fit.exclude = call.option("exclude")?.unwrap_or_default();
+    fit.categorical = call.option("categorical")?.unwrap_or_default();
+    fit.estimators = call.option("estimators")?.map_or(settings.estimators, |CountOrAuto(count)| count);
+    fit.seed = call.option::<usize>("seed")?.unwrap_or_default() as u64;
+    fit.max_context_rows = call.option("max_context_rows")?;
+    (fit.precision, fit.device) = (settings.precision, settings.device);
+    Ok(options)
+}
+
+#[async_trait]
+impl Command for Forecasting {
+    fn function(&self) -> &'static str {
+        FORECAST.name
+    }
+
+    fn arguments(&self) -> String {
+        let ForecastOptions { time, horizon, fit, .. } = &self.options;
+        let horizon = horizon.map_or("future".into(), |steps| steps.to_string());
+        format!("time={time}, target={}, horizon={horizon}, weights={}", fit.target, self.weights)
+    }
+
+    async fn run(
+        &self,
+        inputs: Vec<SendableRecordBatchStream>,
+        context: &TaskContext,
+    ) -> Result<RecordBatch> {
+        let (mut options, columns) = (self.options.clone(), self.columns.clone());
+        options.fit.weights = self.tabpfn.weights.open(&self.weights, context).await?;
+        let (mut tables, mut held) = ([Vec::new(), Vec::new()], Vec::new());
+        for (rows, batches) in inputs.into_iter().zip(&mut tables) {
+            let memory = MemoryConsumer::new("TabPFN series").register(context.memory_pool());
+            *batches = collect(rows, &memory, context).await?;
+            held.push(memory);
+        }
+
+        // Reservations travel with the work, which may outlive a dropped query by a moment.
+        let running = self.tabpfn.start(Activity::default());
+        let (forecast, held) = compute(&running, move |job| {
+            Ok((Forecast::plan(columns, &tables[0], &tables[1], &options, job)?, held))
+        })
+        .await?;
+        let advice = "lower max_context_rows, estimators or horizon, take fewer series, use fewer threads";
+        let memory = reserve_advising("the forecast", forecast.bytes(), advice, context)?;
+        compute(&running, move |job| {
+            let _held = (held, memory);
+            forecast.run(job)
+        })
+        .await
+    }
+}
+
+/// A table that is given as an option.
+struct Table(Expr);
+
+impl Constant for Table {
+    const EXPECTED: &'static str = "a table's name or a bracketed query";
+
+    fn read(expr: &Expr) -> Option<Self> {
+        Some(Self(expr.clone()))
+    }
+}
+
+impl Constant for Step {
+    const EXPECTED: &'static str = "an interval of either months or time, such as INTERVAL '1 day', or a whole \
+                                    number if the time is one";
+
+    fn read(expr: &Expr) -> Option<Self> {
+        match Span::read(expr).map(|span| (span.months, span.nanos)) {
+            Some((0, nanos)) => Some(Self::Time(Duration::from_nanos(nanos))),
+            Some((months, 0)) => Some(Self::Months(months.into())),
+            _ => number(expr).map(Self::Units),
+        }
+    }
+}
