@@ -19,8 +19,8 @@ CREATE TABLE informed AS
 SELECT * FROM tabpfn_forecast(past, time => 'day', target => 'units', horizon => 14, series => ['shop'], future => planned);
 
 SELECT day, offer, units, round(q10) AS low, round(prediction) AS expected, round(q90) AS high
-FROM informed JOIN sales USING (shop, day) WHERE shop = 'station' ORDER BY day;
+FROM informed JOIN sales USING (shop, day) WHERE sales.shop = 'station' ORDER BY day;
 
-SELECT shop, round(avg(abs(plain.prediction - units)), 1) AS mean_error,
+SELECT sales.shop, round(avg(abs(plain.prediction - units)), 1) AS mean_error,
        round(avg(abs(informed.prediction - units)), 1) AS mean_error_with_offers
-FROM sales JOIN plain USING (shop, day) JOIN informed USING (shop, day) GROUP BY shop ORDER BY shop;
+FROM sales JOIN plain USING (shop, day) JOIN informed USING (shop, day) GROUP BY 1 ORDER BY 1;

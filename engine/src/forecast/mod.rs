@@ -150,14 +150,9 @@ impl Forecast {
         let tables = 4 * (context + steps) * width + 3 * steps * self.levels().len();
         let buckets = 3 * steps.min(network.block_rows()) * network.borders.len();
 
-        let keys: usize = self
-            .series
-            .iter()
-            .map(|series| {
-                let text: usize = data.key(&series.places).iter().flatten().map(|text| text.len()).sum();
-                text * self.tables.steps(series)
-            })
-            .sum();
+        let key =
+            |series: &Series| data.key(&series.places).into_iter().flatten().map(str::len).sum::<usize>();
+        let keys: usize = self.series.iter().map(|series| key(series) * self.tables.steps(series)).sum();
         Ok(Ensemble::fit_bytes(pretrained, &plans, self.options.fit.int8_cache)
             + (at_once * tables + rayon::current_num_threads() * buckets) * F64
             + keys

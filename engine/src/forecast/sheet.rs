@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::clock::Clock;
 use crate::Result;
+use crate::error::refuse;
 use crate::table::values::Values;
 use crate::table::{gather, pick};
 
@@ -27,6 +28,9 @@ pub(super) struct Sheet {
 impl Sheet {
     /// The first column is the time, and the next `keys` tell the series.
     pub fn read(schema: &Schema, batches: &[RecordBatch], keys: usize) -> Result<Self> {
+        if batches.iter().any(|batch| batch.num_columns() != schema.fields().len()) {
+            refuse!("the batches must hold just the selected columns; project them first");
+        }
         let times = Clock::new(schema.field(0))?.read(&gather(schema, batches, 0)?)?;
         let columns = |range: Range<usize>| -> Result<Vec<_>> {
             range.map(|column| gather(schema, batches, column)).collect()

@@ -4,8 +4,10 @@ use super::periodogram::span;
 use crate::preprocess::target::Standardizer;
 use crate::stats::{Moments, quantile, sorted};
 
-/// The slope is measured over stretches of about this part of the history.
+/// The slope is measured over stretches of this part of the history, and each counts half as much as the next.
 const STRETCHES: i64 = 8;
+/// Fewer rows cannot show that growth is exponential, and a wrong guess would explode.
+const MIN_ROWS_FOR_LOGS: usize = 10;
 
 /// A straight line through the values or their logarithms.
 pub(super) struct Trend {
@@ -21,10 +23,11 @@ impl Trend {
     /// Also returns what is left of the values. `season` is the main one's steps, or 1.
     pub fn fit(positions: &[i64], values: &[f64], season: i64) -> (Self, Vec<f64>) {
         let logs: Vec<_> = values.iter().map(|value| value.ln()).collect();
-        let in_logs = values.iter().all(|&value| value > 0.0) && {
-            // The logarithm shrinks changes by about the geometric mean.
-            let in_units = unevenness(positions, &logs, season) * Moments::of(&logs).mean.exp();
-            in_units < unevenness(positions, values, season)
+        let in_logs = values.len() >= MIN_ROWS_FOR_LOGS && values.iter().all(|&value| value > 0.0) && {
+            // The logarithm shrinks changes by about the geometric mean of the values that they lead to.
+            let later = &logs[positions.partition_point(|&at| at < positions[0] + season)..];
+            unevenness(positions, &logs, season) * Moments::of(later).mean.exp()
+                < unevenness(positions, values, season)
         };
         let values = if in_logs { &logs } else { values };
         let scale = Standardizer::fit(values);
@@ -59,13 +62,25 @@ fn unevenness(positions: &[i64], values: &[f64], season: i64) -> f64 {
     changes.iter().map(|change| (change - median).abs()).sum()
 }
 
-/// The mean change, drawn towards zero as far as a random walk could have shown it by chance. Changes over
-/// several whole seasons are little disturbed by noise. Also returns the standard error.
+/// The recent change for each step, drawn towards zero as far as a random walk could have shown it by chance,
+/// and its standard error. Changes over several whole seasons are little disturbed by noise.
 fn slope(positions: &[i64], values: &[f64], season: i64) -> (f64, f64) {
-    let lag = (span(positions) as i64 / STRETCHES / season).max(1) * season;
-    let changes = Moments::of(&changes(positions, values, lag));
-    // Changes that overlap are worth about one for every two lags.
-    let separate = (span(positions) - lag as f64).max(1.0) / (2.0 * lag as f64);
-    let error = changes.deviation(changes.count) / separate.sqrt();
-    (if changes.mean == 0.0 { 0.0 } else { changes.mean / (1.0 + (error / changes.mean).powi(2)) }, error)
+    let stretch = (span(positions) / STRETCHES as f64).max(season as f64);
+    let (lag, last) = (stretch as i64 / season * season, positions[positions.len() - 1]);
+    let changes = changes(positions, values, lag);
+    if let [] | [_] = changes[..] {
+        return (0.0, changes.first().map_or(0.0, |only| only.abs()));
+    }
+    let ages = positions[positions.len() - changes.len()..].iter().map(|at| (last - at) as f64);
+    let weights: Vec<_> = ages.map(|age| (-age / stretch).exp2()).collect();
+    let average = |term: &dyn Fn(f64, f64) -> f64| {
+        let terms = changes.iter().zip(&weights).map(|(&change, &weight)| weight * term(change, weight));
+        terms.sum::<f64>() / weights.iter().sum::<f64>()
+    };
+    let mean = average(&|change, _| change);
+    // Changes overlap, so those within two lags are worth about one.
+    let rows_in_lag = (lag as f64 * positions.len() as f64 / span(positions)).max(1.0);
+    let separate = weights.iter().sum::<f64>() / average(&|_, weight| weight) / (2.0 * rows_in_lag);
+    let error = (average(&|change, _| (change - mean).powi(2)) / separate).sqrt();
+    (if mean == 0.0 { 0.0 } else { mean / (1.0 + (error / mean).powi(2)) }, error)
 }

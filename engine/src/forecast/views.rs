@@ -8,7 +8,8 @@ use crate::stats::{Moments, quantile, sorted};
 use crate::table::pick;
 
 pub(super) const VIEWS: usize = 2;
-pub(super) const MAX_FEATURES: usize = 5 + 3 * MAX_SEASONS + 2 * LAGGED_SEASONS;
+/// In the view by time, which is the wider.
+pub(super) const MAX_FEATURES: usize = 3 + 3 * MAX_SEASONS;
 const LAGGED_SEASONS: usize = 2;
 /// A row looks back over this many cycles of a season.
 const CYCLES: i64 = 4;
@@ -130,4 +131,31 @@ impl History {
 fn waves(phases: &[f64], overtone: f64) -> [Vec<f64>; 2] {
     [f64::sin, f64::cos]
         .map(|wave| phases.iter().map(|phase| (wave(TAU * overtone * phase) * 1e9).round()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_row_sees_its_own_value_or_a_later_one() {
+        let positions: Vec<i64> = (0..70).filter(|at| at % 9 != 4 || *at > 55).collect();
+        let known = positions.len() - 10;
+        let view = |changed_from: usize| {
+            let value = |row: usize| (row as f64).sin() + f64::from(row >= changed_from);
+            let seasons = [3.0, 7.0].map(|steps| (steps, vec![0.0; positions.len()])).into();
+            let (positions, values) = (positions.clone(), (0..known).map(value).collect());
+            History { positions, values, seasons, has_covariates: false }.by_lags().unwrap()
+        };
+        let seen = |view: &View, at: usize| {
+            let features = view.features.iter().map(|feature| feature[at]);
+            Vec::from_iter(features.chain([view.scales[at].0]).map(f64::to_bits))
+        };
+        let plain = view(known);
+        for (at, &row) in plain.rows.iter().enumerate().take(plain.target.len()) {
+            let changed = view(row);
+            assert_eq!(seen(&changed, at), seen(&plain, at), "row {row}");
+            assert_ne!(seen(&changed, plain.target.len()), seen(&plain, plain.target.len()), "row {row}");
+        }
+    }
 }
