@@ -9,7 +9,8 @@ pub use datafusion;
 pub use statements::{Script, sql};
 pub use tabpfn_engine::{
     ColumnReport, Device, Distill, DistillOptions, Error, EvaluateOptions, ExplainOptions, Fidelity, Fit,
-    FitOptions, Gap, Job, Metric, Model, Point, Precision, PredictOptions, SavedModel, Score, StudentKind,
-    Summary, Task, Weights, is_missing_marker,
+    FitOptions, Forecast, ForecastColumns, ForecastOptions, Gap, Job, Metric, Model, Point, Precision,
+    PredictOptions, SavedModel, Score, Step, StudentKind, Summary, Task, Weights, forecast,
+    is_missing_marker,
 };
 pub use tabpfn_udfs::{Progress, TabPfn, extension_planner, install, register};

@@ -12,6 +12,7 @@ mod checkpoint;
 mod ensemble;
 mod error;
 mod fit;
+mod forecast;
 mod insight;
 mod job;
 mod learner;
@@ -38,6 +39,7 @@ mod weights;
 
 pub use error::{Error, Result, listed};
 pub use fit::Fit;
+pub use forecast::{Forecast, ForecastColumns, ForecastOptions, Step, forecast};
 pub use insight::{ExplainOptions, embedding_field};
 pub use job::Job;
 pub use model::{Model, Summary};

@@ -95,8 +95,10 @@ impl TryFrom<String> for Instant {
 /// A length of time: calendar months, then a fixed part in which a day has 24 hours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Span {
-    pub(crate) months: u16,
-    pub(crate) nanos: u64,
+    /// Calendar months.
+    pub months: u16,
+    /// The fixed part.
+    pub nanos: u64,
 }
 
 impl Span {

@@ -4,6 +4,7 @@
 mod api;
 mod determinism;
 mod distill;
+mod forecast;
 mod relational;
 mod resources;
 mod saving;

@@ -11,7 +11,7 @@ const ENDLESS: &str =
     "(SELECT value % 100 AS x, 1 AS noise, 'red' AS colour FROM generate_series(1, 1000000000000))";
 const ONE_PARTITION: &str = "SET datafusion.execution.target_partitions = 1";
 
-async fn until(condition: impl Fn() -> bool) {
+pub async fn until(condition: impl Fn() -> bool) {
     let poll = async {
         while !condition() {
             tokio::time::sleep(Duration::from_millis(2)).await;

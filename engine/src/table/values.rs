@@ -150,7 +150,7 @@ fn missing_as_nan<T>(values: impl IntoIterator<Item = Option<T>>, to_number: imp
         .collect()
 }
 
-fn per_second(unit: TimeUnit) -> i64 {
+pub(crate) fn per_second(unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => 1,
         TimeUnit::Millisecond => 1_000,

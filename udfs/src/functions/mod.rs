@@ -7,6 +7,7 @@ mod embed;
 mod evaluate;
 mod explain;
 mod fit;
+mod forecast;
 mod importance;
 mod load;
 mod models;
@@ -39,7 +40,7 @@ const FUNCTIONS: &[&[Function]] = &[
     &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP, save::SAVE, load::LOAD],
     &[evaluate::EVALUATE, explain::EXPLAIN, importance::IMPORTANCE, neighbors::NEIGHBORS, embed::EMBED],
     relational::FUNCTIONS,
-    &[distill::DISTILL, synthetic::SYNTHETIC],
+    &[distill::DISTILL, synthetic::SYNTHETIC, forecast::FORECAST],
 ];
 
 #[derive(Debug)]
