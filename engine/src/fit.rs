@@ -18,7 +18,7 @@ use crate::training::{Labelling, Training, copy_rows};
 use crate::validation::folds::Split;
 use crate::validation::leaks;
 use crate::weights::Pretrained;
-use crate::{Attachment, ColumnReport, FitOptions, Job, Model, Result, Summary, memory};
+use crate::{Attachment, ColumnReport, FitOptions, Job, Model, Result, Summary, Thinking, memory};
 
 /// A fit whose table is read and whose members are chosen. [`Self::run`] does the network's work.
 pub struct Fit {
@@ -66,8 +66,8 @@ impl Fit {
             Labelling::Numbers(scale)
         });
         let positive = labelling.classes().and_then(|classes| classes.positive);
-        let FitOptions { int8_cache: int8, balance, tune, .. } = *options;
-        let learner = Learner { pretrained, table, split, request, positive, int8, balance, tune };
+        let FitOptions { int8_cache: int8, balance, tune, thinking, .. } = *options;
+        let learner = Learner { pretrained, table, split, request, positive, int8, balance, tune, thinking };
 
         let plan = learner.plan(learner.all_rows(), job)?;
         notes.extend_from_slice(&plan.notes);
@@ -125,22 +125,26 @@ impl Fit {
 
     /// The estimated peak of [`Self::run`], including the model that it leaves but not the weights.
     pub fn bytes(&self) -> usize {
-        let Learner { pretrained, table, int8, .. } = &self.learner;
+        let Learner { pretrained, table, int8, thinking, .. } = &self.learner;
         let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>();
-        table + self.training.bytes() + Ensemble::fit_bytes(pretrained, &self.plan.members, *int8)
+        let members = match thinking {
+            Some(level) => level.bytes(&self.learner, &self.plan),
+            None => Ensemble::fit_bytes(pretrained, &self.plan.members, *int8),
+        };
+        table + self.training.bytes() + members
     }
 
     /// Runs the training rows through the network on rayon's current pool. It refuses at once if the
     /// machine has less than [`Self::bytes`] free.
     pub fn run(mut self, job: &Job) -> Result<Model> {
         memory::check_free(self.bytes())?;
-        let (mut predictor, note) = self.learner.learn(self.plan, job, 1.0)?;
+        let (mut predictor, notes) = self.learner.learn(self.plan, job, 1.0)?;
         if let Core::Ensemble(ensemble) = &mut predictor.core {
             for row in ensemble.members.iter_mut().flat_map(|member| &mut member.rows) {
                 *row = self.kept.partition_point(|kept| kept < row);
             }
         }
-        self.summary.notes.extend(note);
+        self.summary.notes.extend(notes);
         Ok(Model { training: Arc::new(self.training), predictor, summary: self.summary })
     }
 }
@@ -167,7 +171,8 @@ fn request(field: &Field, target: &Target, options: &FitOptions, pretrained: &Pr
     if row_limit < classes {
         refuse!("max_context_rows is {row_limit}, but each of the {classes} classes needs a row; raise it");
     }
-    Ok(Request { classes, members: options.estimators, row_limit, seed: options.seed })
+    let least_members = options.thinking.map_or(0, Thinking::members);
+    Ok(Request { classes, members: options.estimators, least_members, row_limit, seed: options.seed })
 }
 
 #[cfg(test)]

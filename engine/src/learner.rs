@@ -8,10 +8,11 @@ use crate::error::refuse;
 use crate::predictor::{Calibration, Core, Predictor};
 use crate::stats::{class_counts, varies};
 use crate::table::{Table, pick};
+use crate::thinking::Choice;
 use crate::validation::folds::Split;
 use crate::validation::{FOLDS, tuning};
 use crate::weights::Pretrained;
-use crate::{Job, Metric, Result};
+use crate::{Job, Metric, Result, Thinking};
 
 /// Rows in time order are sampled from the newest, this many contexts' worth, as in TabPFN-REL.
 const NEWEST_CONTEXTS: usize = 4;
@@ -26,6 +27,7 @@ pub(crate) struct Learner {
     pub int8: bool,
     pub balance: bool,
     pub tune: Option<Metric>,
+    pub thinking: Option<Thinking>,
 }
 
 pub(crate) struct Plan {
@@ -68,8 +70,8 @@ impl Learner {
         (rows.len() < before).then(|| format!("the context comes from the newest {} rows", rows.len()))
     }
 
-    /// Advances `job` by `share` on the way, and returns notes on the tuning.
-    pub fn learn(&self, plan: Plan, job: &Job, share: f64) -> Result<(Predictor, Option<String>)> {
+    /// Advances `job` by `share` on the way, and returns notes on the thinking and the tuning.
+    pub fn learn(&self, plan: Plan, job: &Job, share: f64) -> Result<(Predictor, Vec<String>)> {
         let mut calibration = Calibration::default();
         if self.balance {
             let labels = plan.rows.iter().map(|&row| self.table.labels[row]);
@@ -84,10 +86,20 @@ impl Learner {
             // The first fold in time, say, may be too small to cut again.
             metric = None;
         }
-        let tuning_share = if metric.is_some() { share * tuning::SHARE_OF_WORK } else { 0.0 };
-        let tune = |metric| tuning::tune(self, &plan.rows, metric, &mut calibration, job, tuning_share);
-        let note = metric.map(tune).transpose()?;
-        Ok((Predictor { core: self.core(plan, job, share - tuning_share)?, calibration }, note))
+        let thinking = self.thinking.filter(|_| !plan.members.is_empty());
+
+        // In fits of one member. Each fold of the tuning costs about what the fit itself does.
+        let members = plan.members.len().max(1);
+        let work = [thinking.map_or(0, Thinking::trials), metric.map_or(0, |_| FOLDS * members), members];
+        let [to_think, to_tune, to_fit] =
+            work.map(|part| share * part as f64 / work.iter().sum::<usize>() as f64);
+
+        let choice = thinking.map_or(Ok(Choice::PLAIN), |level| level.think(self, &plan, job, to_think))?;
+        calibration.temperature = choice.temperature;
+        let tune = |metric| tuning::tune(self, &plan.rows, &choice, metric, &mut calibration, job, to_tune);
+        let tuned = metric.map(tune).transpose()?;
+        let core = self.core(choice.apply(self, plan, job)?, job, to_fit)?;
+        Ok((Predictor { core, calibration }, choice.note.into_iter().chain(tuned).collect()))
     }
 
     /// A predictor's core, with no calibration.

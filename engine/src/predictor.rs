@@ -96,7 +96,7 @@ impl Predictor {
             student.sources.iter().for_each(|&column| used[column] = true);
         }
         let members = self.ensemble().into_iter().flat_map(|ensemble| &ensemble.members);
-        members.flat_map(|member| member.pipeline.sources()).for_each(|column| used[column] = true);
+        members.flat_map(|member| member.sources(width)).for_each(|column| used[column] = true);
         used
     }
 

@@ -81,9 +81,7 @@ impl Focus {
             }
             Self::Narrow(gains) => {
                 let draw = |&budget: &usize| {
-                    // A race of exponential clocks draws without replacement.
-                    let speeds: Vec<_> = gains.iter().map(|gain| gain / -rng.random::<f64>().ln()).collect();
-                    let drawn = best(&speeds, budget.min(NARROW_FEATURES));
+                    let drawn = race(gains, budget.min(NARROW_FEATURES), rng);
                     drawn.into_iter().filter(|&column| gains[column] > 0.0).collect()
                 };
                 budgets.iter().map(draw).collect()
@@ -112,9 +110,11 @@ fn boosting(rows: usize, columns: usize) -> Boosting {
 
 /// About what screening a table of this size allocates.
 pub(crate) fn bytes(rows: usize, columns: usize) -> usize {
-    if columns < WIDE_TABLE_COLUMNS {
-        return 0;
-    }
+    if columns < WIDE_TABLE_COLUMNS { 0 } else { gains_bytes(rows, columns) }
+}
+
+/// About what [`gains`] allocates.
+pub(crate) fn gains_bytes(rows: usize, columns: usize) -> usize {
     let with = |classes: usize| {
         let rows = rows.min(sample_rows(columns, classes));
         Examples::bytes(rows, columns, classes) + boosting(rows, columns).bytes(rows, columns, classes)
@@ -148,6 +148,11 @@ pub(crate) fn gains(
     let answers = if classes == 0 { labels } else { labels.iter().flat_map(one_hot).collect() };
     let examples = Examples { width: columns.len(), outputs: classes.max(1), cells, answers };
     Ok(boosting(rows.len(), columns.len()).run(&examples, rng, (job, 0.0))?.1)
+}
+
+/// Draws `count` positions without replacement and by their odds, as a race of exponential clocks.
+pub(crate) fn race(odds: &[f64], count: usize, rng: &mut ChaCha8Rng) -> Vec<usize> {
+    best(&Vec::from_iter(odds.iter().map(|odds| odds / -rng.random::<f64>().ln())), count)
 }
 
 /// The positions of the `count` highest scores, best first.
@@ -184,7 +189,7 @@ mod tests {
     }
 
     fn features(table: &Table, rows: &[usize]) -> Vec<Vec<usize>> {
-        let request = Request { classes: 2, members: Some(4), row_limit: 100, seed: 0 };
+        let request = Request { classes: 2, members: Some(4), least_members: 0, row_limit: 100, seed: 0 };
         let (plans, _) = screened_members(&load("builtin"), table, rows, request, &Job::default()).unwrap();
         plans.into_iter().map(|plan| plan.features).collect()
     }

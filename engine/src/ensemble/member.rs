@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::bars::Rebinning;
 use super::plan::MemberPlan;
+use super::region::Region;
 use crate::error::refuse;
 use crate::network::{Cache, Labels};
+use crate::preprocess::derived::Context;
 use crate::preprocess::target::TargetScale;
 use crate::preprocess::{Input, Pipeline, Shuffler};
 use crate::stats::softmax;
@@ -19,12 +21,14 @@ pub(crate) struct Prepared {
     pub matrix: Vec<Vec<f64>>,
     pub labels: Labels,
     rows: Vec<usize>,
+    region: Region,
     readout: Readout,
 }
 
 pub(crate) struct Member {
     /// The training rows that are its context, in the order of its cache.
     pub rows: Vec<usize>,
+    pub region: Region,
     pub pipeline: Pipeline,
     pub cache: Cache,
     pub(super) readout: Readout,
@@ -45,9 +49,13 @@ impl Prepared {
             categorical: table.categorical[source],
             values: pick(&table.columns[source], &plan.rows),
         };
-        let inputs: Vec<_> = plan.features.iter().map(input).collect();
-        let recipe = &pretrained.recipe;
-        let (pipeline, matrix) = Pipeline::fit(recipe, &recipe.views[plan.view], &inputs, &mut plan.shuffler);
+        let mut inputs: Vec<_> = plan.features.iter().map(input).collect();
+        let (recipe, view) = (&pretrained.recipe, &pretrained.recipe.views[plan.view]);
+        let context =
+            Context { table, rows: &plan.rows, classes: plan.class_codes.len(), scaling: view.scaling };
+        let derived = context.derive(&plan.derivations, &mut inputs);
+        let (mut pipeline, matrix) = Pipeline::fit(recipe, view, &inputs, &mut plan.shuffler);
+        pipeline.derived = derived;
 
         let labels = pick(&table.labels, &plan.rows);
         let (labels, readout) = if plan.class_codes.is_empty() {
@@ -58,7 +66,7 @@ impl Prepared {
             let codes = labels.into_iter().map(|class| plan.class_codes[class as usize] as u32).collect();
             (Labels::Classes { codes, count: plan.class_codes.len() }, Readout::Classes(plan.class_codes))
         };
-        Self { pipeline, matrix, labels, rows: plan.rows, readout }
+        Self { pipeline, matrix, labels, rows: plan.rows, region: plan.region, readout }
     }
 
     /// Fits members together, and advances `job` by `share` for each.
@@ -71,8 +79,13 @@ impl Prepared {
     ) -> Result<Vec<Member>> {
         let members = Vec::from_iter(batch.iter().map(|member| (&*member.matrix, &member.labels)));
         let caches = pretrained.network.fit_each(&members, int8, job, share)?;
-        let member =
-            |(Self { rows, pipeline, readout, .. }, cache)| Member { rows, pipeline, cache, readout };
+        let member = |(Self { rows, region, pipeline, readout, .. }, cache)| Member {
+            rows,
+            region,
+            pipeline,
+            cache,
+            readout,
+        };
         Ok(batch.into_iter().zip(caches).map(member).collect())
     }
 }
@@ -93,6 +106,11 @@ impl Member {
             }
         };
         Ok(logits.into_iter().map(distribution).collect())
+    }
+
+    /// Which of the model's `width` encoded columns it reads.
+    pub fn sources(&self, width: usize) -> impl Iterator<Item = usize> {
+        self.pipeline.sources(width).chain(self.region.0.iter().map(|cut| cut.column))
     }
 
     pub fn bytes(&self) -> usize {

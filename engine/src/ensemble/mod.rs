@@ -7,6 +7,7 @@ mod gpu_tests;
 pub(crate) mod member;
 mod needs;
 pub(crate) mod plan;
+pub(crate) mod region;
 pub(crate) mod saved;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use crate::stats::{softmax, temper};
-use crate::table::Table;
+use crate::table::{Table, pick};
 use crate::weights::Pretrained;
 use crate::{Job, Result, memory};
 use bars::Bars;
@@ -34,12 +35,9 @@ fn wave() -> usize {
     rayon::current_num_threads()
 }
 
-/// Neighbours with equally many training rows, up to `most` at a time.
-fn batches<T>(members: &[T], rows: impl Fn(&T) -> usize, most: impl Fn(usize) -> usize) -> Vec<&[T]> {
-    members
-        .chunk_by(|a, b| rows(a) == rows(b))
-        .flat_map(|alike| alike.chunks(most(rows(&alike[0]))))
-        .collect()
+/// Neighbours that are alike, up to `most` at a time.
+fn batches<T>(members: &[T], alike: impl Fn(&T, &T) -> bool, most: impl Fn(&T) -> usize) -> Vec<&[T]> {
+    members.chunk_by(alike).flat_map(|alike| alike.chunks(most(&alike[0]))).collect()
 }
 
 impl Ensemble {
@@ -55,7 +53,8 @@ impl Ensemble {
         if network.on_gpu() {
             memory::check_device(&*network.backend, Self::gpu_bytes(&pretrained, &plans, int8))?;
         }
-        let batches = batches(&plans, |plan| plan.rows.len(), |rows| network.members_at_once(rows));
+        let most = |plan: &MemberPlan| network.members_at_once(plan.rows.len());
+        let batches = batches(&plans, |a, b| a.rows.len() == b.rows.len(), most);
         let sizes = Vec::from_iter(batches.iter().map(|batch| batch.len()));
         let (share, mut members) = (share / plans.len() as f64, Vec::new());
         for sizes in sizes.chunks(wave()) {
@@ -105,21 +104,43 @@ impl Ensemble {
         let in_logs = self.pretrained.recipe.average_before_softmax;
         for batches in self.batches(columns).chunks(wave()) {
             let ask = |batch: &&[Member]| {
-                let logits = self.logits(batch, &matrices(batch, columns), job)?.to_vec3()?;
-                let read = |(member, logits): (&Member, _)| member.read(&self.pretrained, logits);
-                batch.par_iter().zip(logits).map(read).collect::<Result<Vec<_>>>()
+                let rows = (0..columns[0].len()).filter(|&row| batch[0].region.holds(columns, row));
+                let rows = Vec::from_iter(rows);
+                Ok((self.ask(batch, columns, &rows, job)?, rows))
             };
-            for answer in batches.par_iter().map(ask).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-                average.add(answer, in_logs);
+            for (answers, rows) in batches.par_iter().map(ask).collect::<Result<Vec<_>>>()? {
+                answers.into_iter().for_each(|answer| average.add_at(&rows, answer, in_logs));
             }
         }
         Ok(average.finish(in_logs))
     }
 
-    /// Averaged logarithms, like a tuned temperature, need small masses more exactly than f32 sums give them.
+    /// Each member's distributions for some of a block's rows.
+    fn ask(
+        &self,
+        batch: &[Member],
+        columns: &[&[f64]],
+        rows: &[usize],
+        job: &Job,
+    ) -> Result<Vec<Vec<Vec<f64>>>> {
+        let matrices = match rows.len() {
+            0 => return Ok(Vec::new()),
+            all if all == columns[0].len() => matrices(batch, columns),
+            _ => {
+                let own = Vec::from_iter(columns.iter().map(|column| pick(column, rows)));
+                matrices(batch, &Vec::from_iter(own.iter().map(Vec::as_slice)))
+            }
+        };
+        let logits = self.logits(batch, &matrices, job)?.to_vec3()?;
+        batch.par_iter().zip(logits).map(|(member, logits)| member.read(&self.pretrained, logits)).collect()
+    }
+
+    /// Averaged logarithms, like a tuned temperature, need small masses more exactly than f32 sums give them,
+    /// and the device's sums take every row from every member.
     fn decodes_on_gpu(&self) -> bool {
         let Pretrained { network, recipe, .. } = &*self.pretrained;
-        network.on_gpu() && !network.borders.is_empty() && !recipe.average_before_softmax
+        let whole = || self.members.iter().all(|member| member.region.is_whole());
+        network.on_gpu() && !network.borders.is_empty() && !recipe.average_before_softmax && whole()
     }
 
     fn statistics_on_gpu(
@@ -149,7 +170,7 @@ impl Ensemble {
 
     fn batches(&self, columns: &[&[f64]]) -> Vec<&[Member]> {
         let most = self.pretrained.network.members_at_once(columns[0].len());
-        batches(&self.members, |member| member.rows.len(), |_| most)
+        batches(&self.members, |a, b| a.rows.len() == b.rows.len() && a.region == b.region, |_| most)
     }
 
     fn logits(&self, batch: &[Member], matrices: &[Vec<Vec<f64>>], job: &Job) -> Result<Tensor> {
@@ -166,24 +187,34 @@ fn matrices(members: &[Member], columns: &[&[f64]]) -> Vec<Vec<Vec<f64>>> {
 /// Adds members in their own order, whichever thread ran them, so that rounding is always the same.
 #[derive(Default)]
 pub(crate) struct Average {
-    sums: Vec<Vec<f64>>,
-    count: usize,
+    /// For each row: the sums, and how many members answered.
+    rows: Vec<(Vec<f64>, usize)>,
 }
 
 impl Average {
     pub fn add(&mut self, answer: Vec<Vec<f64>>, in_logs: bool) {
-        self.sums.resize_with(answer.len(), || vec![0.0; answer[0].len()]);
-        for (sum, p) in self.sums.iter_mut().flatten().zip(answer.into_iter().flatten()) {
-            *sum += if in_logs { p.max(f64::MIN_POSITIVE).ln() } else { p };
-        }
-        self.count += 1;
+        self.add_at(&Vec::from_iter(0..answer.len()), answer, in_logs);
     }
 
-    pub fn finish(mut self, in_logs: bool) -> Vec<Vec<f64>> {
-        self.sums.iter_mut().flatten().for_each(|sum| *sum /= self.count as f64);
-        if in_logs {
-            self.sums.iter_mut().for_each(|row| softmax(row));
+    fn add_at(&mut self, rows: &[usize], answer: Vec<Vec<f64>>, in_logs: bool) {
+        for (&row, masses) in rows.iter().zip(answer) {
+            self.rows.resize_with(self.rows.len().max(row + 1), || (vec![0.0; masses.len()], 0));
+            let (sums, count) = &mut self.rows[row];
+            for (sum, p) in sums.iter_mut().zip(masses) {
+                *sum += if in_logs { p.max(f64::MIN_POSITIVE).ln() } else { p };
+            }
+            *count += 1;
         }
-        self.sums
+    }
+
+    pub fn finish(self, in_logs: bool) -> Vec<Vec<f64>> {
+        let average = |(mut sums, count): (Vec<f64>, usize)| {
+            sums.iter_mut().for_each(|sum| *sum /= count as f64);
+            if in_logs {
+                softmax(&mut sums);
+            }
+            sums
+        };
+        self.rows.into_iter().map(average).collect()
     }
 }

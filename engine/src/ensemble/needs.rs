@@ -12,7 +12,9 @@ const HOST_CELL_BYTES: usize = 8 * F64;
 /// Upper bounds of a member's rows and columns, and of the bytes of its pipeline.
 fn sizes(pretrained: &Pretrained, plan: &MemberPlan) -> (usize, usize, usize) {
     let (recipe, rows) = (&pretrained.recipe, plan.rows.len());
-    let (columns, fitted) = Pipeline::estimate(recipe, &recipe.views[plan.view], rows, plan.features.len());
+    let derived = plan.derivations.iter().map(|derivation| derivation.columns(plan.class_codes.len()));
+    let inputs = plan.features.len() + derived.sum::<usize>();
+    let (columns, fitted) = Pipeline::estimate(recipe, &recipe.views[plan.view], rows, inputs);
     (rows, columns, fitted)
 }
 

@@ -6,7 +6,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::region::Region;
 use crate::preprocess::Shuffler;
+use crate::preprocess::derived::Derivation;
 use crate::preprocess::recipe::{Recipe, RowSample, TargetTransform};
 use crate::screening::Focus;
 use crate::table::{Table, pick};
@@ -18,6 +20,7 @@ const MAX_RAISED_MEMBERS: usize = 32;
 /// A regression target is sampled evenly from this many quantile bands.
 const REGRESSION_STRATA: usize = 10;
 
+#[derive(Clone)]
 pub(crate) struct MemberPlan<S = ChaCha8Rng> {
     /// Its position in the recipe.
     pub view: usize,
@@ -27,6 +30,8 @@ pub(crate) struct MemberPlan<S = ChaCha8Rng> {
     /// The code under which the network sees each class; empty for regression.
     pub class_codes: Vec<usize>,
     pub shuffler: S,
+    pub derivations: Vec<Derivation>,
+    pub region: Region,
 }
 
 impl Shuffler for ChaCha8Rng {
@@ -43,6 +48,8 @@ pub(crate) struct Request {
     /// 0 for regression.
     pub classes: usize,
     pub members: Option<usize>,
+    /// Unless `members` says how many.
+    pub least_members: usize,
     /// The most rows in a context, and at least `classes`.
     pub row_limit: usize,
     pub seed: u64,
@@ -81,7 +88,7 @@ pub(crate) fn screened_members(
     let Some(focus) = Focus::choose(pretrained, table, rows, request.classes, rng, job)? else {
         return members(recipe, table, rows, request, job);
     };
-    request.members = request.members.or(focus.members());
+    request.members = request.members.or(focus.members().map(|count| count.max(request.least_members)));
     let mut plans = deal_rows(recipe, table, rows, request);
     let budgets: Vec<_> = plans.iter().map(|plan| recipe.views[plan.view].feature_budget()).collect();
     plans.iter_mut().zip(focus.deal(&budgets, rng)).for_each(|(plan, features)| plan.features = features);
@@ -91,9 +98,9 @@ pub(crate) fn screened_members(
 }
 
 fn deal_rows(recipe: &Recipe, table: &Table, rows: &[usize], request: Request) -> Vec<MemberPlan> {
-    let Request { classes, members, row_limit, seed } = request;
+    let Request { classes, members, least_members, row_limit, seed } = request;
     let (width, labels) = (table.columns.len(), pick(&table.labels, rows));
-    let members = members.unwrap_or_else(|| default_members(recipe, width));
+    let members = members.unwrap_or_else(|| default_members(recipe, width).max(least_members));
     let context_rows = context_rows(recipe, rows.len(), classes, row_limit);
     let mut plans = deal(recipe, &labels, width, classes, members, context_rows, seed);
     plans.iter_mut().for_each(|plan| plan.rows = pick(rows, &plan.rows));
@@ -161,6 +168,8 @@ fn deal(
             features: feature_pool.draw(recipe.views[view].feature_budget(), rng),
             class_codes,
             shuffler: ChaCha8Rng::seed_from_u64(rng.random()),
+            derivations: Vec::new(),
+            region: Region::default(),
         })
         .collect()
 }

@@ -1,5 +1,6 @@
 //! One ensemble member's view of the table: the matrix that its network sees.
 
+pub(crate) mod derived;
 mod fingerprint;
 pub(crate) mod recipe;
 mod scaler;
@@ -9,6 +10,7 @@ pub(crate) mod target;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::{level_of, levels, varies};
+use derived::Derived;
 use fingerprint::Fingerprint;
 use recipe::{Categories, Recipe, Scaling, View};
 use scaler::{OutlierClip, Scaler};
@@ -16,7 +18,7 @@ use svd::Projection;
 
 /// One input of a member, on that member's training rows.
 pub(crate) struct Input {
-    /// Its position among the model's encoded columns.
+    /// Its position among the model's encoded columns, which the member's derived ones follow.
     pub source: usize,
     pub categorical: bool,
     pub values: Vec<f64>,
@@ -29,6 +31,8 @@ pub(crate) trait Shuffler {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Pipeline {
+    #[serde(default)]
+    pub derived: Vec<Derived>,
     steps: Vec<(usize, Step)>,
     projection: Option<Projection>,
     fingerprint: Option<Fingerprint>,
@@ -107,7 +111,7 @@ impl Pipeline {
         };
         let outputs = order.into_iter().map(|column| (column, clip(column))).collect();
         let steps = steps.into_iter().map(|(input, step)| (input.source, step)).collect();
-        let pipeline = Self { steps, projection, fingerprint, outputs };
+        let pipeline = Self { derived: Vec::new(), steps, projection, fingerprint, outputs };
         let matrix = pipeline.arrange(columns);
         (pipeline, matrix)
     }
@@ -144,8 +148,11 @@ impl Pipeline {
 
     /// The matrix for some rows of the model's encoded columns.
     pub fn apply(&self, table: &[&[f64]]) -> Vec<Vec<f64>> {
+        let derived = Vec::from_iter(self.derived.iter().flat_map(|derived| derived.apply(table)));
+        let input =
+            |source: usize| table.get(source).copied().unwrap_or_else(|| &derived[source - table.len()]);
         let mut columns: Vec<_> =
-            self.steps.iter().map(|(source, step)| step.apply(table[*source])).collect();
+            self.steps.iter().map(|(source, step)| step.apply(input(*source))).collect();
         columns.extend(
             self.projection.as_ref().map(|projection| projection.apply(&columns)).unwrap_or_default(),
         );
@@ -164,9 +171,10 @@ impl Pipeline {
         self.outputs.iter().map(output).collect()
     }
 
-    /// The model's encoded columns that it reads.
-    pub fn sources(&self) -> impl Iterator<Item = usize> {
-        self.steps.iter().map(|(source, _)| *source)
+    /// Which of the model's `width` encoded columns it reads.
+    pub fn sources(&self, width: usize) -> impl Iterator<Item = usize> {
+        let direct = self.steps.iter().map(|(source, _)| *source).filter(move |&source| source < width);
+        direct.chain(self.derived.iter().flat_map(Derived::sources))
     }
 
     pub fn columns(&self) -> usize {
@@ -180,6 +188,7 @@ impl Pipeline {
             Step::Scale(scaler) => scaler.bytes(),
         };
         self.steps.iter().map(step_bytes).sum::<usize>()
+            + self.derived.iter().map(Derived::bytes).sum::<usize>()
             + self.projection.as_ref().map_or(0, Projection::bytes)
     }
 

@@ -5,10 +5,9 @@ use super::{FOLDS, LEVELS};
 use crate::learner::Learner;
 use crate::predictor::{Calibration, Predictor, block, in_blocks};
 use crate::stats::{argmax, spaced, temper};
+use crate::thinking::Choice;
 use crate::{Job, Metric, Result};
 
-/// Of a tuned fit, for its progress: each fold costs about what the fit itself does.
-pub(crate) const SHARE_OF_WORK: f64 = FOLDS as f64 / (FOLDS + 1) as f64;
 /// Enough to settle a few numbers. Large tables need only one fold for it.
 const MAX_HELD_OUT: usize = 20_000;
 
@@ -22,16 +21,18 @@ fn outwards(reach: i32) -> impl Iterator<Item = i32> {
     (0..=2 * reach).map(|step| if step % 2 == 0 { step / 2 } else { -(step + 1) / 2 })
 }
 
-/// Sets the temperature and the decision weights, and returns a note on them.
+/// Sets the temperature and the decision weights, and returns a note on them. The folds' members take the
+/// views that thinking chose.
 pub(crate) fn tune(
     learner: &Learner,
     rows: &[usize],
+    choice: &Choice,
     metric: Metric,
     calibration: &mut Calibration,
     job: &Job,
     share: f64,
 ) -> Result<String> {
-    let (labels, answers) = out_of_fold(learner, rows, job, share)?;
+    let (labels, answers) = out_of_fold(learner, rows, choice, job, share)?;
     let name = metric.name();
     if learner.request.classes == 0 {
         calibration.temperature = regression_temperature(&labels, &answers, metric);
@@ -80,6 +81,7 @@ pub(crate) fn tune(
 fn out_of_fold(
     learner: &Learner,
     rows: &[usize],
+    choice: &Choice,
     job: &Job,
     share: f64,
 ) -> Result<(Vec<f64>, Vec<Vec<f64>>)> {
@@ -93,7 +95,7 @@ fn out_of_fold(
             job.advance(share)?;
             continue;
         }
-        let core = learner.core(learner.plan(fold.train, job)?, job, share)?;
+        let core = learner.core(choice.apply(learner, learner.plan(fold.train, job)?, job)?, job, share)?;
         let (predictor, columns) =
             (Predictor { core, calibration: Default::default() }, learner.columns(&test));
         answers.extend(match predictor.ensemble() {
@@ -115,7 +117,7 @@ fn out_of_fold(
     Ok((labels, answers))
 }
 
-fn best_temperature(loss: impl Fn(usize, f64) -> Option<f64>) -> f64 {
+pub(crate) fn best_temperature(loss: impl Fn(usize, f64) -> Option<f64>) -> f64 {
     let gains = temperatures().enumerate().map(|(at, temperature)| -loss(at, temperature).unwrap_or(0.0));
     temperatures().nth(argmax(gains)).unwrap_or(1.0)
 }

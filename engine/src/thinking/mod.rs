@@ -1,0 +1,141 @@
+//! More work for a lower error: tries views of the table on held-out rows, and deals the members those that
+//! predict best together. What comes out is the plan of an ordinary ensemble.
+
+mod local;
+mod search;
+mod selection;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::ensemble::Ensemble;
+use crate::ensemble::plan::MemberPlan;
+use crate::learner::{Learner, Plan};
+use crate::preprocess::derived::Derivation;
+use crate::{Job, Result, screening};
+use search::Search;
+use survey::Survey;
+use view::View;
+
+/// How much work a fit spends on finding the views of its table that predict best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thinking {
+    /// Up to ten times the work of a plain fit.
+    Low,
+    /// Up to fifty times.
+    High,
+}
+
+/// A level's work.
+struct Effort {
+    folds: usize,
+    /// How many views are tried from the list, and then in each round that combines the best so far.
+    rounds: &'static [usize],
+    members: usize,
+}
+
+/// The most views that a note names.
+const NOTED_VIEWS: usize = 4;
+
+impl Thinking {
+    fn effort(self) -> Effort {
+        match self {
+            Self::Low => Effort { folds: 3, rounds: &[8], members: 12 },
+            Self::High => Effort { folds: 5, rounds: &[16, 5, 4], members: 32 },
+        }
+    }
+
+    pub(crate) fn members(self) -> usize {
+        self.effort().members
+    }
+
+    /// The search's work, in fits of one member.
+    pub(crate) fn trials(self) -> usize {
+        let Effort { folds, rounds, .. } = self.effort();
+        folds * rounds.iter().sum::<usize>()
+    }
+
+    /// Searches on the plan's rows alone, and advances `job` by `share`.
+    pub(crate) fn think(self, learner: &Learner, plan: &Plan, job: &Job, share: f64) -> Result<Choice> {
+        let (effort, members) = (self.effort(), plan.members.len());
+        let search = if members > 1 { Search::new(learner, &plan.rows, effort.folds, job)? } else { None };
+        let Some(mut search) = search else {
+            job.advance(share)?;
+            let lack = if members > 1 { "rows to hold out" } else { "estimators" };
+            let note = format!("thinking had too few {lack}, so all members are plain");
+            return Ok(Choice { note: Some(note), ..Choice::PLAIN });
+        };
+        for (round, &count) in effort.rounds.iter().enumerate() {
+            let views = if round == 0 { search.listed(count) } else { search.combined(count) };
+            search.try_views(views, job, share * (count * effort.folds) as f64 / self.trials() as f64)?;
+        }
+        let seats = selection::seats(&search.weights(), members);
+        let views = Vec::from_iter(seats.iter().map(|&seat| search.views[seat].clone()));
+        let (tried, rows) = (search.views.len(), search.labels.len());
+        let mut note = format!("thinking tried {tried} views on {rows} rows and chose {}", tally(&views));
+        let temperature = search.temperature(&seats);
+        if temperature != 1.0 && learner.tune.is_none() {
+            note += &format!(", at temperature {temperature:.2}");
+        }
+        Ok(Choice { views, temperature, note: Some(note) })
+    }
+
+    /// An upper bound on the peak of thinking and of the fit after it, whichever views win. The search fits no
+    /// more members at a time than the plan has.
+    pub(crate) fn bytes(self, learner: &Learner, plan: &Plan) -> usize {
+        let Effort { folds, rounds, .. } = self.effort();
+        let Learner { pretrained, table, request, int8, .. } = learner;
+        let (rows, width) = (plan.members.first().map_or(0, |member| member.rows.len()), table.columns.len());
+        let largest = |member: &MemberPlan| {
+            let features = vec![0; view::most_columns(member.features.len())];
+            let part =
+                |rows| MemberPlan { rows: vec![0; rows], features: features.clone(), ..member.clone() };
+            Vec::from_iter(local::largest_parts(member.rows.len()).into_iter().map(part))
+        };
+        let at_once = rayon::current_num_threads().min(plan.members.len());
+        Ensemble::fit_bytes(pretrained, &Vec::from_iter(plan.members.iter().flat_map(largest)), *int8)
+            + at_once * Derivation::working_bytes(rows, request.classes)
+            + screening::gains_bytes(plan.rows.len(), width)
+            + Survey::bytes(plan.rows.len())
+            + Search::bytes(plan.rows.len(), width, request.classes, folds, rounds.iter().sum())
+    }
+}
+
+/// What thinking settled on.
+pub(crate) struct Choice {
+    /// One for each member, or none if all stay plain.
+    views: Vec<View>,
+    pub temperature: f64,
+    pub note: Option<String>,
+}
+
+impl Choice {
+    pub const PLAIN: Self = Self { views: Vec::new(), temperature: 1.0, note: None };
+
+    /// Gives a plan's members their views. What these take from the labels comes from the plan's rows alone.
+    pub fn apply(&self, learner: &Learner, mut plan: Plan, job: &Job) -> Result<Plan> {
+        if self.views.is_empty() || plan.members.is_empty() {
+            return Ok(plan);
+        }
+        let survey = Survey::new(learner, &plan, job)?;
+        let rng = &mut ChaCha8Rng::seed_from_u64(learner.request.seed);
+        let members = plan.members.into_iter().zip(self.views.iter().cycle());
+        plan.members = members.flat_map(|(member, view)| view.dress(member, learner, &survey, rng)).collect();
+        Ok(plan)
+    }
+}
+
+/// Such as `plain (5), pairs + local (3)`, the commonest first.
+fn tally(views: &[View]) -> String {
+    let mut views = views.to_vec();
+    views.sort();
+    let mut counts = Vec::from_iter(views.chunk_by(|a, b| a == b));
+    counts.sort_by_key(|same| std::cmp::Reverse(same.len()));
+    let others: usize = counts.iter().skip(NOTED_VIEWS).map(|same| same.len()).sum();
+    let named = counts.iter().take(NOTED_VIEWS).map(|same| format!("{} ({})", same[0], same.len()));
+    Vec::from_iter(named.chain((others > 0).then(|| format!("others ({others})")))).join(", ")
+}
