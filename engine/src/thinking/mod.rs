@@ -44,8 +44,8 @@ const NOTED_VIEWS: usize = 4;
 impl Thinking {
     fn effort(self) -> Effort {
         match self {
-            Self::Low => Effort { folds: 3, rounds: &[8], members: 12 },
-            Self::High => Effort { folds: 5, rounds: &[16, 5, 4], members: 32 },
+            Self::Low => Effort { folds: 3, rounds: &[7], members: 10 },
+            Self::High => Effort { folds: 4, rounds: &[18, 4, 3], members: 32 },
         }
     }
 

@@ -70,13 +70,13 @@ impl<'a> Search<'a> {
     /// What it holds beside the members that it fits.
     pub fn bytes(rows: usize, width: usize, classes: usize, folds: usize, views: usize) -> usize {
         let answer = size_of::<Vec<f64>>() + (classes + 2) * size_of::<f64>();
-        rows.min(MOST_HELD_OUT) * ((views + 2) * answer + width * size_of::<f64>())
+        rows.min(MOST_HELD_OUT) * ((views + 4) * answer + width * size_of::<f64>())
             + (folds * MEMBERS + 3) * (rows + width) * size_of::<usize>()
     }
 
     pub fn listed(&self, count: usize) -> Vec<View> {
         let Fold { members, survey, .. } = &self.folds[0];
-        View::listed(&self.learner.pretrained.recipe, survey, &members[0]).take(count).collect()
+        View::listed(&self.learner.pretrained.recipe, survey, &members[0]).into_iter().take(count).collect()
     }
 
     /// New views that each join two of those tried, starting with the two that weigh most.
@@ -129,7 +129,10 @@ impl<'a> Search<'a> {
     pub fn temperature(&self, seats: &[usize]) -> f64 {
         match self.learner.request.classes {
             0 => 1.0,
-            _ => selection::temperature(seats.iter().map(|&seat| &*self.answers[seat]), &self.labels),
+            _ => {
+                let average = selection::average(seats.iter().map(|&seat| &self.answers[seat]));
+                selection::temperature(&average, &self.labels)
+            }
         }
     }
 }

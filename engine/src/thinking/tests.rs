@@ -48,7 +48,7 @@ fn plan(rows: usize, task: Task, device: Device) -> Fit {
 fn with_every_view(task: Task, device: Device) -> Model {
     let (mut fit, job) = (plan(200, task, device), Job::default());
     let (promised, survey) = (fit.bytes(), Survey::new(&fit.learner, &fit.plan, &job).unwrap());
-    let listed = Vec::from_iter(View::listed(&fit.learner.pretrained.recipe, &survey, &fit.plan.members[0]));
+    let listed = View::listed(&fit.learner.pretrained.recipe, &survey, &fit.plan.members[0]);
     let joined = |count: usize| listed[..count].iter().fold(listed[0].clone(), |all, view| all.and(view));
     let choice = Choice { views: [1, 2, listed.len()].map(joined).into(), ..Choice::PLAIN };
     (fit.plan, fit.learner.thinking) = (choice.apply(&fit.learner, fit.plan, &job).unwrap(), None);

@@ -27,6 +27,7 @@ enum Idea {
     /// Half of the table's own columns, drawn by their importance. Derived ones still draw on all.
     Half,
     Quarter,
+    One,
     Means,
     Counts,
     /// A context for each half of the rows, and for each quarter.
@@ -37,18 +38,18 @@ enum Idea {
 /// What is tried first, the most promising first. The weights' recipes follow.
 const LIST: &[&[Idea]] = &[
     &[],
-    &[Discriminants],
-    &[Discriminants, Quarter],
-    &[Pairs],
+    &[Discriminants, Means],
+    &[Discriminants, One],
+    &[Pairs, Quarters],
+    &[Components],
+    &[Discriminants, Pairs, Half],
     &[Half],
     &[Components, Half],
+    &[Discriminants, Quarter],
+    &[Pairs],
     &[Means],
     &[Quarters],
     &[Halves],
-    &[Quarter],
-    &[Components],
-    &[Discriminants, Half],
-    &[Pairs, Half],
     &[Counts],
 ];
 
@@ -63,12 +64,12 @@ pub(super) fn most_columns(features: usize) -> usize {
 }
 
 impl View {
-    /// The views that can change a member of this table, the plain one first.
-    pub fn listed(recipe: &Recipe, survey: &Survey, member: &MemberPlan) -> impl Iterator<Item = Self> {
+    /// The distinct views that the list has for this table, the plain one first.
+    pub fn listed(recipe: &Recipe, survey: &Survey, member: &MemberPlan) -> Vec<Self> {
         let recipes = recipe.views.len() * recipe.target_transforms.len();
-        let applies = move |idea: &Idea| match idea {
+        let applies = |idea: &Idea| match idea {
             Prepare(_) => recipes > 1,
-            Discriminants => member.features.len() > 1,
+            Discriminants | One => member.features.len() > 1,
             Components | Pairs => survey.numbers.len() > 1,
             Half => member.features.len() > 3,
             Quarter => member.features.len() > 5,
@@ -77,7 +78,9 @@ impl View {
             Quarters => member.rows.len() >= 2 * local::LEAST_ROWS,
         };
         let all = LIST.iter().map(|ideas| ideas.to_vec()).chain((0..recipes).map(|at| vec![Prepare(at)]));
-        all.filter(move |ideas| ideas.iter().all(applies)).map(|ideas| Self(ideas.into_iter().collect()))
+        let views = all.map(|ideas| Self(ideas.into_iter().filter(applies).collect()));
+        let mut seen = BTreeSet::new();
+        views.filter(|view| seen.insert(view.clone())).collect()
     }
 
     /// The ideas of both. Where two are of one kind, this view's stays.
@@ -86,7 +89,7 @@ impl View {
             matches!(
                 (a, b),
                 (Prepare(_), Prepare(_))
-                    | (Half | Quarter, Half | Quarter)
+                    | (Half | Quarter | One, Half | Quarter | One)
                     | (Halves | Quarters, Halves | Quarters)
             )
         };
@@ -111,6 +114,7 @@ impl View {
         member.shuffler = ChaCha8Rng::seed_from_u64(rng.random());
         for &idea in &self.0 {
             let MemberPlan { features, derivations, .. } = &mut member;
+            let mut draw = |count: usize| survey.draw(&dealt, rng)[..count].to_vec();
             match idea {
                 Prepare(at) => {
                     member.view = at / transforms.len();
@@ -122,10 +126,9 @@ impl View {
                     let count = dealt.len().div_ceil(2).min(MOST_ADDED);
                     derivations.extend(survey.draw_pairs(count, rng).map(Derivation::Pair));
                 }
-                Half | Quarter => {
-                    *features = survey.draw(&dealt, rng);
-                    features.truncate(dealt.len().div_ceil(if idea == Half { 2 } else { 4 }));
-                }
+                Half => *features = draw(dealt.len().div_ceil(2)),
+                Quarter => *features = draw(dealt.len().div_ceil(4)),
+                One => *features = draw(1),
                 Means => {
                     // A mean takes the place of a category, and stands beside a number.
                     let codes = survey.codes.iter().copied().filter(|column| features.contains(column));
@@ -160,6 +163,7 @@ impl std::fmt::Display for View {
             Pairs => "pairs".into(),
             Half => "half the features".into(),
             Quarter => "a quarter of the features".into(),
+            One => "one feature".into(),
             Means => "target means".into(),
             Counts => "counts".into(),
             Halves => "2 local contexts".into(),
