@@ -10,7 +10,7 @@ pub use statements::{Script, sql};
 pub use tabpfn_engine::{
     ColumnReport, Device, Distill, DistillOptions, Error, EvaluateOptions, ExplainOptions, Fidelity, Fit,
     FitOptions, Forecast, ForecastColumns, ForecastOptions, Gap, Job, Metric, Model, Point, Precision,
-    PredictOptions, SavedModel, Score, Step, StudentKind, Summary, Task, Weights, forecast,
+    PredictOptions, SavedModel, Score, Step, StudentKind, Summary, Task, Thinking, Weights, forecast,
     is_missing_marker,
 };
 pub use tabpfn_udfs::{Progress, TabPfn, extension_planner, install, register};

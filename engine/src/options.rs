@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::refuse;
 use crate::table::values::Storage;
-use crate::{ColumnIndex, Device, Gap, Metric, Precision, Result, Weights, listed};
+use crate::{ColumnIndex, Device, Gap, Metric, Precision, Result, Thinking, Weights, listed};
 
 /// The most ensemble members that a model may have.
 pub const MAX_ESTIMATORS: usize = 256;
@@ -68,6 +68,8 @@ pub struct FitOptions {
     pub balance: bool,
     /// Choose the temperature and decision thresholds for this metric, from out-of-fold predictions.
     pub tune: Option<Metric>,
+    /// Spend more work on a lower error: search for the views of the table that predict best.
+    pub thinking: Option<Thinking>,
     /// A column whose rows of equal value stay in one fold.
     pub group: Option<String>,
     /// A column that orders the rows. Folds then go forward in it, and large contexts take the newest rows.
@@ -122,6 +124,7 @@ impl FitOptions {
             int8_cache: false,
             balance: false,
             tune: None,
+            thinking: None,
             group: None,
             time: None,
             gap: None,

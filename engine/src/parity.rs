@@ -287,7 +287,17 @@ fn members_match_when_given_the_reference_choices() {
             let Choices { view, rows, features, class_codes, permutations: shuffler, .. } = choices;
             let target_transform =
                 if choices.power { TargetTransform::Safepower } else { TargetTransform::None };
-            let plan = MemberPlan { view, target_transform, rows, features, class_codes, shuffler };
+            let (derivations, region) = Default::default();
+            let plan = MemberPlan {
+                view,
+                target_transform,
+                rows,
+                features,
+                class_codes,
+                shuffler,
+                derivations,
+                region,
+            };
             let mut prepared = Prepared::new(&pretrained, &table, plan);
             let mut matrix = prepared.pipeline.apply(&test.iter().map(Vec::as_slice).collect::<Vec<_>>());
             for (name, ours) in [("x_train", &mut prepared.matrix), ("x_test", &mut matrix)] {

@@ -10,6 +10,7 @@ mod resources;
 mod saving;
 mod slt;
 mod synthetic;
+mod thinking;
 mod weights;
 
 use std::sync::Arc;

@@ -139,7 +139,8 @@ impl Forecast {
 
         // The members of all the series that run at once need what one ensemble of them would.
         let count = (at_once * self.estimators.div_ceil(views::VIEWS)).max(1);
-        let request = Request { classes: 0, members: Some(count), row_limit: context, seed: 0 };
+        let request =
+            Request { classes: 0, members: Some(count), least_members: 0, row_limit: context, seed: 0 };
         let blank = Table {
             columns: vec![Vec::new(); width],
             categorical: vec![false; width],

@@ -49,11 +49,12 @@ impl Model {
             for member in &ensemble.members {
                 let matrix = member.pipeline.apply(&block(&columns, rows.clone()));
                 let attention = ensemble.pretrained.network.attention(&member.cache, &matrix, job)?;
-                for (sums, weights) in sums.iter_mut().zip(attention.to_vec2::<f32>()?) {
+                let answers = sums.iter_mut().zip(attention.to_vec2::<f32>()?).zip(rows.clone());
+                for ((sums, weights), _) in answers.filter(|&(_, row)| member.region.holds(&columns, row)) {
                     member.rows.iter().zip(weights).for_each(|(&row, weight)| sums[row] += weight);
                 }
             }
-            let members = ensemble.members.len() as f64;
+            let members = self.summary.estimators as f64;
             let strongest = |sums: Vec<f32>| {
                 let stronger = |&a: &usize, &b: &usize| sums[b].total_cmp(&sums[a]).then(a.cmp(&b));
                 let mut rows = Vec::from_iter(0..kept);

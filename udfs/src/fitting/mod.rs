@@ -192,7 +192,7 @@ impl Rows {
         for (depth, deeper) in related.candidates() {
             let mut trial = options.clone();
             trial.exclude.extend_from_slice(&deeper);
-            trial.tune = None;
+            (trial.tune, trial.thinking) = (None, None);
             let running = tabpfn.start(Activity::default());
             let fit = self.plan(trial, &running).await?;
             let granted = Granted::new(fit, self.memory.new_empty(), running, context)?;

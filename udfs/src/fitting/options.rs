@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::Expr;
-use tabpfn_engine::{FitOptions, Gap, Metric, Task};
+use tabpfn_engine::{FitOptions, Gap, Metric, Task, Thinking};
 use tabpfn_relational::{Instant, Span};
 
 use crate::call::{Call, Constant, CountOrAuto, Label};
@@ -28,6 +28,7 @@ pub(super) fn parse(call: &mut Call) -> Result<(FitOptions, String)> {
     options.int8_cache = call.choice("cache", &[("auto", false), ("int8", true)])?.unwrap_or(false);
     options.balance = call.option("balance")?.unwrap_or(false);
     options.tune = call.choice("tune", &Metric::ALL)?;
+    options.thinking = call.choice("thinking", &[("low", Thinking::Low), ("high", Thinking::High)])?;
     options.group = call.option("group")?;
     // With an entity, `time` belongs to the flattening and the gap is its horizon.
     if !call.has("entity") {

@@ -47,7 +47,9 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         return Serving::parse(call, EMBED.name, tabpfn)?.score(Embed { prefix }, tabpfn);
     }
     let (data, folds, width) = (call.table()?, folds(&mut call)?, call.option("dimensions")?);
-    if let Some(option) = ["tune", "balance", "estimators"].into_iter().find(|option| call.has(option)) {
+    if let Some(option) =
+        ["tune", "balance", "estimators", "thinking"].into_iter().find(|option| call.has(option))
+    {
         return plan_err!("{option} does not change embeddings, which come from one member; remove it");
     }
     let own = data.schema().fields().len();
