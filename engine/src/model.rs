@@ -113,23 +113,32 @@ impl Model {
 
     /// The smallest number of rows that keeps every thread busy in [`Self::predict`].
     pub fn rows_per_call(&self) -> usize {
-        self.predictor.block_rows() * rayon::current_num_threads()
+        self.predictor.rows_per_call()
     }
 
     /// The estimated working memory of predicting `rows` rows in one call.
     pub fn predict_bytes(&self, rows: usize) -> usize {
-        let Summary { classes, estimators, features, .. } = self.summary;
-        let block_rows = self.predictor.block_rows();
-        let busy = (rows.div_ceil(block_rows) * estimators).min(rayon::current_num_threads());
-        let block = self.predictor.ensemble().map_or(0, |ensemble| {
-            ensemble.block_bytes(classes.unwrap_or(ensemble.pretrained.network.borders.len()))
-        });
-        busy * block * rows.min(block_rows) / block_rows
-            + rows * (features + 2 * classes.unwrap_or(4)) * size_of::<f64>()
+        self.predictor.working_bytes(rows, self.summary.features, self.summary.classes)
     }
 
     pub(crate) fn is_student(&self) -> bool {
         matches!(self.predictor.core, Core::Student(_))
+    }
+}
+
+impl Predictor {
+    pub fn rows_per_call(&self) -> usize {
+        self.block_rows() * rayon::current_num_threads()
+    }
+
+    pub fn working_bytes(&self, rows: usize, features: usize, classes: Option<usize>) -> usize {
+        let block_rows = self.block_rows();
+        let blocks = self.ensemble().map_or(0, |ensemble| {
+            let busy = (rows.div_ceil(block_rows) * ensemble.members.len()).min(rayon::current_num_threads());
+            busy * ensemble.block_bytes(classes.unwrap_or(ensemble.pretrained.network.borders.len()))
+        });
+        blocks * rows.min(block_rows) / block_rows
+            + rows * (features + 2 * classes.unwrap_or(4)) * size_of::<f64>()
     }
 }
 

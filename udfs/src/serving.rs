@@ -1,8 +1,10 @@
-//! The arguments that every function on a kept model shares: its name, and rows that have its features.
+//! The arguments that the scoring functions share: a kept model's name or the rows to fit one on, and rows that
+//! have its features.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use datafusion::arrow::datatypes::Fields;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use tabpfn_engine::Model;
@@ -10,7 +12,7 @@ use tabpfn_engine::Model;
 use crate::call::Call;
 use crate::compute::at_planning;
 use crate::fitting::add_features;
-use crate::plan::{ModelSource, Scorer, scoring};
+use crate::plan::{ModelSource, Scorer, Trainer, scoring};
 use crate::session::{Kept, TabPfn};
 
 /// A model's name in a plan. It is looked up for each run, so that a view or a prepared statement uses the
@@ -70,7 +72,34 @@ impl Serving {
     /// Plans the data's own columns, and the scorer's after them.
     pub fn score(self, scorer: impl Scorer, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         let fields = scorer.fields(&self.model).map_err(at_planning)?;
-        without(scoring(scorer, tabpfn, ModelSource::Kept(self.named), self.data, fields)?, self.added)
+        without(
+            scoring(tabpfn, ModelSource::Kept(self.named, Arc::new(scorer)), self.data, fields)?,
+            self.added,
+        )
+    }
+}
+
+/// The tables of a call that fits a model of its own.
+pub(crate) struct OneCall {
+    /// The training rows as the call gave them, and with any features from related tables.
+    pub given: LogicalPlan,
+    pub train: LogicalPlan,
+    pub data: LogicalPlan,
+}
+
+impl OneCall {
+    /// Plans the data's own columns, and `fields` after them.
+    pub fn score(self, trainer: impl Trainer, fields: Fields, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
+        let Self { given, train, mut data } = self;
+        let (train, own) = (trainer.fitting().pruned(train)?, data.schema().fields().len());
+        if let Some(related) = &trainer.fitting().related {
+            data = related.flattening.predicting_after(trainer.function(), data, given)?;
+        }
+        let added = own..data.schema().fields().len();
+        without(
+            scoring(tabpfn, ModelSource::Fitted { trainer: Arc::new(trainer), train }, data, fields)?,
+            added,
+        )
     }
 }
 

@@ -38,10 +38,12 @@ pub enum Metric {
     PinballLoss,
     /// The share of rows between the lowest and the highest quantile.
     IntervalCoverage,
+    /// How much better estimated effects rank a trial's rows than chance does.
+    Qini,
 }
 
 impl Metric {
-    /// Every metric with its name, those for classifiers first.
+    /// Every metric of predictions with its name, those for classifiers first.
     pub const ALL: [(&str, Self); 15] = [
         ("accuracy", Self::Accuracy),
         ("balanced_accuracy", Self::BalancedAccuracy),
@@ -62,7 +64,8 @@ impl Metric {
 
     /// Its name in SQL.
     pub fn name(self) -> &'static str {
-        Self::ALL.iter().find(|(_, metric)| *metric == self).map_or("", |(name, _)| name)
+        let mut named = Self::ALL.into_iter().chain([("qini", Self::Qini)]);
+        named.find(|(_, metric)| *metric == self).map_or("", |(name, _)| name)
     }
 
     /// The task that it measures.

@@ -100,4 +100,4 @@ impl Fit {
 }
 
 /// Bounds the copy of the held-out rows.
-const ROWS_AT_ONCE: usize = 8192;
+pub(crate) const ROWS_AT_ONCE: usize = 8192;

@@ -1,7 +1,10 @@
 //! The fit that every fitting function shares: its options, its input and its memory.
 
+mod granted;
+mod impute;
 mod options;
 mod related;
+mod uplift;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,14 +16,17 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use tabpfn_engine::{Error, Fit, FitOptions, Job, Selection, Task};
+use tabpfn_engine::{Fit, FitOptions, Selection, Task};
 
 use crate::call::Call;
-use crate::compute::{at_execution, at_planning, compute, reserve};
+use crate::compute::{at_planning, compute};
 use crate::rows::collect;
 use crate::session::{Activity, Kept, Running, TabPfn};
+pub(crate) use granted::Granted;
+pub(crate) use impute::Imputing;
 use related::Related;
 pub(crate) use related::add_features;
+pub(crate) use uplift::UpliftFitting;
 
 /// DataFusion takes quadratic time to plan a projection, so wider tables are read whole.
 const MAX_PRUNED_COLUMNS: usize = 1_000;
@@ -34,13 +40,8 @@ pub(crate) struct Fitting {
     /// The training table with any features from related ones, and the columns of it that the fit reads.
     table: SchemaRef,
     selection: Selection,
-}
-
-/// A fit whose memory is granted.
-pub(crate) struct Granted {
-    pub fit: Fit,
-    memory: MemoryReservation,
-    running: Running,
+    /// One more column that is read, whether or not the options select it.
+    treatment: Option<usize>,
 }
 
 impl Fitting {
@@ -51,24 +52,17 @@ impl Fitting {
         tabpfn: &TabPfn,
         mut train: LogicalPlan,
     ) -> Result<(Self, LogicalPlan)> {
-        let (mut options, weights) = options::parse(&mut call)?;
+        let Some(target) = call.option::<String>("target")? else { return call.missing("target") };
+        let (mut options, weights) = options::parse(&mut call, target)?;
         let related = Related::parse(&mut call, tabpfn, &train, &mut options)?;
-        if options.features.is_none() {
-            // A key that the call names in any other way is meant to be read.
-            let named =
-                [&options.categorical[..], &options.text, std::slice::from_ref(&options.target)].concat();
-            let keys = tabpfn.declarations.keys_in(&train, &mut call).into_iter();
-            options
-                .exclude
-                .extend(keys.filter(|key| !named.iter().any(|name| name.eq_ignore_ascii_case(key))));
-        }
+        exclude_keys(&mut options, &mut call, tabpfn, &train);
         call.finish()?;
         if let Some(related) = &related {
             train = related.flattening.training(function, train, "")?;
         }
         let table = train.schema().inner().clone();
         let selection = options.select(&table).map_err(at_planning)?;
-        Ok((Self { options, weights, related, table, selection }, train))
+        Ok((Self { options, weights, related, table, selection, treatment: None }, train))
     }
 
     pub fn target(&self) -> &Field {
@@ -97,22 +91,22 @@ impl Fitting {
         (0..data.fields().len()).filter(|&at| names.contains(&data.field(at).name().to_lowercase())).collect()
     }
 
+    fn reads(&self, column: usize) -> bool {
+        self.selection.reads(column) || self.treatment == Some(column)
+    }
+
     /// `train` with NULL for each column that is left out, so that it is never read. That suits a model
     /// which is not kept, and so is never asked for its training rows.
     pub fn pruned(&self, train: LogicalPlan) -> Result<LogicalPlan> {
         let width = self.table.fields().len();
-        if self.related.is_some()
-            || width > MAX_PRUNED_COLUMNS
-            || (0..width).all(|at| self.selection.reads(at))
-        {
+        if self.related.is_some() || width > MAX_PRUNED_COLUMNS || (0..width).all(|at| self.reads(at)) {
             return Ok(train);
         }
-        let columns = train.schema().columns().into_iter().enumerate().map(|(at, column)| {
-            match self.selection.reads(at) {
+        let columns =
+            train.schema().columns().into_iter().enumerate().map(|(at, column)| match self.reads(at) {
                 true => Expr::Column(column),
                 false => lit(ScalarValue::Null).alias_qualified(column.relation, column.name),
-            }
-        });
+            });
         let columns: Vec<_> = columns.collect();
         LogicalPlanBuilder::from(train).project(columns)?.build()
     }
@@ -139,9 +133,26 @@ impl Fitting {
         rows: SendableRecordBatchStream,
         context: &TaskContext,
     ) -> Result<Granted> {
+        let running = tabpfn.start(Activity::default());
+        let (rows, options, chosen) = self.read(tabpfn, rows, context).await?;
+        let mut fit = rows.plan(options, &running).await?;
+        if let Some(related) = &self.related {
+            related.attach(&mut fit, &rows.schema, &rows.batches, chosen)?;
+        }
+        let memory = rows.memory.new_empty();
+        drop(rows);
+        Granted::new(fit.bytes(), fit, memory, running, context)
+    }
+
+    /// Reads all of `rows`. Also returns the options for them, and the depth if that was chosen.
+    async fn read(
+        &self,
+        tabpfn: &TabPfn,
+        rows: SendableRecordBatchStream,
+        context: &TaskContext,
+    ) -> Result<(Arc<Rows>, FitOptions, Option<usize>)> {
         let mut options = self.options.clone();
         options.weights = tabpfn.weights.open(&self.weights, context).await?;
-        let running = tabpfn.start(Activity::default());
         let field = |(field, planned): (&Arc<Field>, &Arc<Field>)| match field.data_type().is_null() {
             true => planned.clone(),
             false => field.clone(),
@@ -157,13 +168,17 @@ impl Fitting {
         if let Some(related) = self.related.as_ref().filter(|related| related.chooses_depth) {
             chosen = rows.choose_depth(related, &mut options, tabpfn, context).await?;
         }
-        let mut fit = rows.plan(options, &running).await?;
-        if let Some(related) = &self.related {
-            related.attach(&mut fit, &rows.schema, &rows.batches, chosen)?;
-        }
-        let memory = rows.memory.new_empty();
-        drop(rows);
-        Granted::new(fit, memory, running, context)
+        Ok((rows, options, chosen))
+    }
+}
+
+/// Leaves out declared keys, unless the features are listed. A key that the call names in any other way is
+/// meant to be read.
+fn exclude_keys(options: &mut FitOptions, call: &mut Call, tabpfn: &TabPfn, rows: &LogicalPlan) {
+    if options.features.is_none() {
+        let named = [&options.categorical[..], &options.text, std::slice::from_ref(&options.target)].concat();
+        let keys = tabpfn.declarations.keys_in(rows, call).into_iter();
+        options.exclude.extend(keys.filter(|key| !named.iter().any(|name| name.eq_ignore_ascii_case(key))));
     }
 }
 
@@ -195,7 +210,7 @@ impl Rows {
             (trial.tune, trial.thinking) = (None, None);
             let running = tabpfn.start(Activity::default());
             let fit = self.plan(trial, &running).await?;
-            let granted = Granted::new(fit, self.memory.new_empty(), running, context)?;
+            let granted = Granted::new(fit.bytes(), fit, self.memory.new_empty(), running, context)?;
             let (loss, _) = granted.run(|fit, job| fit.validation_loss(job)).await?;
             if loss < lowest {
                 (lowest, best) = (loss, Some((depth, deeper)));
@@ -204,24 +219,6 @@ impl Rows {
         let (depth, deeper) = best.unzip();
         options.exclude.extend(deeper.unwrap_or_default());
         Ok(depth)
-    }
-}
-
-impl Granted {
-    fn new(fit: Fit, memory: MemoryReservation, running: Running, context: &TaskContext) -> Result<Self> {
-        let needed = fit.bytes();
-        reserve(&memory, needed, context)
-            .map_err(|available| at_execution(Error::OutOfMemory { needed, available }))?;
-        Ok(Self { fit, memory, running })
-    }
-
-    /// Also returns the reservation, for what the result keeps.
-    pub async fn run<T: Send + 'static>(
-        self,
-        work: impl FnOnce(Fit, &Job) -> tabpfn_engine::Result<T> + Send + 'static,
-    ) -> Result<(T, MemoryReservation)> {
-        let Self { fit, memory, running } = self;
-        compute(&running, move |job| Ok((work(fit, job)?, memory))).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! `tabpfn_evaluate`: measures a kept model on held-out rows, or a fit by folds.
+//! `tabpfn_evaluate`: measures a kept model on held-out rows, or a fit of outcomes or effects by folds.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::Function;
 use super::predict::POINTS;
 use crate::call::Call;
 use crate::compute::{at_planning, compute, reserve_for};
-use crate::fitting::Fitting;
+use crate::fitting::{Fitting, UpliftFitting};
 use crate::plan::{Command, command};
 use crate::rows::collect_one;
 use crate::serving::{Named, Serving};
@@ -36,6 +36,7 @@ struct Evaluate {
 enum Subject {
     Kept(Named),
     Folds(Box<Fitting>, usize),
+    Effects(Box<UpliftFitting>, usize),
 }
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
@@ -46,22 +47,39 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         if call.has("folds") {
             return plan_err!("a kept model takes no folds; to fit on each, call it as {}", EVALUATE.usage);
         }
+        if call.has("treatment") {
+            return plan_err!(
+                "a kept model takes no treatment; measure effects with tabpfn_evaluate(data, target => 'column', \
+                 treatment => 'column')"
+            );
+        }
         let serving = Serving::parse(call, EVALUATE.name, tabpfn)?;
         options.check(serving.model.summary().task).map_err(at_planning)?;
         serving.model.target_position(serving.data.schema().as_arrow()).map_err(at_planning)?;
         (Subject::Kept(serving.named), serving.data)
+    } else if call.has("treatment") {
+        if options.point.is_some() || !options.quantiles.is_empty() {
+            return plan_err!("an effect is a difference of means, so it takes no quantiles or point");
+        }
+        let (data, folds) = (call.table()?, folds(&mut call)?);
+        let (uplift, data) = UpliftFitting::parse(call, EVALUATE.name, tabpfn, data)?;
+        let data = measured(&uplift.fitting, data)?;
+        (Subject::Effects(uplift.into(), folds), data)
     } else {
         let (data, folds) = (call.table()?, folds(&mut call)?);
         let (fitting, data) = Fitting::parse(call, EVALUATE.name, tabpfn, data)?;
-        if fitting.related.as_ref().is_some_and(|related| related.chooses_depth) {
-            return plan_err!(
-                "depth => 'auto' would choose on the rows that are measured; evaluate each depth"
-            );
-        }
-        let data = fitting.pruned(data)?;
+        let data = measured(&fitting, data)?;
         (Subject::Folds(fitting.into(), folds), data)
     };
     command(Evaluate { tabpfn: tabpfn.clone(), subject, options }, table(&[])?.schema(), vec![data])
+}
+
+/// The rows that are cut into folds.
+fn measured(fitting: &Fitting, data: LogicalPlan) -> Result<LogicalPlan> {
+    if fitting.related.as_ref().is_some_and(|related| related.chooses_depth) {
+        return plan_err!("depth => 'auto' would choose on the rows that are measured; evaluate each depth");
+    }
+    fitting.pruned(data)
 }
 
 pub(super) fn folds(call: &mut Call) -> Result<usize> {
@@ -78,6 +96,7 @@ impl Command for Evaluate {
         match &self.subject {
             Subject::Kept(named) => format!("model={}", named.name),
             Subject::Folds(fitting, folds) => format!("{fitting}, folds={folds}"),
+            Subject::Effects(fitting, folds) => format!("{fitting}, folds={folds}"),
         }
     }
 
@@ -91,6 +110,10 @@ impl Command for Evaluate {
             &Subject::Folds(ref fitting, folds) => {
                 let granted = fitting.prepare(&self.tabpfn, rows, context).await?;
                 granted.run(move |fit, job| fit.cross_validate(folds, &options, job)).await?.0
+            }
+            &Subject::Effects(ref fitting, folds) => {
+                let granted = fitting.prepare(&self.tabpfn, rows, context).await?;
+                vec![granted.run(move |fit, job| fit.qini(folds, job)).await?.0]
             }
             Subject::Kept(named) => {
                 let (kept, (rows, held)) = (named.current(&self.tabpfn)?, collect_one(rows, context).await?);

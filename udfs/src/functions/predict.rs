@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Fields;
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{Fields, Schema};
+use datafusion::common::{Result, exec_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use tabpfn_engine::{Job, Model, Point, PredictOptions, Task};
+use tabpfn_engine::{Fit, Job, Model, Point, PredictOptions, Task};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::at_planning;
+use crate::compute::{at_execution, at_planning};
 use crate::fitting::Fitting;
-use crate::plan::{ModelSource, Scorer, scoring};
-use crate::serving::{Serving, without};
+use crate::plan::{Ready, Scorer, Trainer, WithModel};
+use crate::serving::{OneCall, Serving};
 use crate::session::TabPfn;
 
 pub(super) const PREDICT: Function = Function {
@@ -27,6 +29,13 @@ pub(super) const POINTS: [(&str, Point); 2] = [("mean", Point::Mean), ("median",
 #[derive(Debug)]
 struct Predict(PredictOptions);
 
+#[derive(Debug)]
+struct FitFirst {
+    fitting: Fitting,
+    task: Task,
+    options: PredictOptions,
+}
+
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let mut options = PredictOptions::default();
     options.probabilities = call.option("probabilities")?.unwrap_or(false);
@@ -37,16 +46,41 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         return Serving::parse(call, PREDICT.name, tabpfn)?.score(Predict(options), tabpfn);
     }
 
-    let (given, mut data) = (call.table()?, call.table()?);
+    let (given, data) = (call.table()?, call.table()?);
     let (fitting, train) = Fitting::parse(call, PREDICT.name, tabpfn, given.clone())?;
-    let (train, task, own) = (fitting.pruned(train)?, fitting.planned_task()?, data.schema().fields().len());
-    if let Some(related) = &fitting.related {
-        data = related.flattening.predicting_after(PREDICT.name, data, given)?;
-    }
+    let task = fitting.planned_task()?;
     let labels = (task == Task::Classification).then_some(fitting.target().data_type());
-    let (fields, added) = (options.fields(labels).map_err(at_planning)?, own..data.schema().fields().len());
-    let source = ModelSource::Fitted { fitting: Arc::new(fitting), task, train };
-    without(scoring(Predict(options), tabpfn, source, data, fields)?, added)
+    let fields = options.fields(labels).map_err(at_planning)?;
+    OneCall { given, train, data }.score(FitFirst { fitting, task, options }, fields, tabpfn)
+}
+
+#[async_trait]
+impl Trainer for FitFirst {
+    fn function(&self) -> &'static str {
+        PREDICT.name
+    }
+
+    fn fitting(&self) -> &Fitting {
+        &self.fitting
+    }
+
+    async fn fit(
+        &self,
+        tabpfn: &TabPfn,
+        train: SendableRecordBatchStream,
+        data: &Schema,
+        context: &TaskContext,
+    ) -> Result<Arc<dyn Ready>> {
+        let as_planned = |fit: &Fit| match fit.summary().task == self.task {
+            true => fit.feature_positions(data).map(|_| ()).map_err(at_execution),
+            false => exec_err!(
+                "the target '{}' is text that holds numbers; add task => 'regression' or task => 'classification'",
+                self.fitting.options.target
+            ),
+        };
+        let kept = self.fitting.run(tabpfn, train, context, as_planned).await?;
+        Ok(Arc::new(WithModel { scorer: Arc::new(Predict(self.options.clone())), kept: kept.into() }))
+    }
 }
 
 impl Scorer for Predict {

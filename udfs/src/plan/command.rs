@@ -1,4 +1,4 @@
-//! The shape "read whole tables, if any, and emit one small table".
+//! The shape "read whole tables, if any, and emit one".
 
 use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
@@ -34,6 +34,12 @@ pub(crate) trait Command: Debug + Send + Sync + 'static {
         String::new()
     }
 
+    /// Whether the result has the columns of the one input. Their types are not final at planning, since those
+    /// of a CASE or a UNION are coerced later.
+    fn keeps_schema(&self) -> bool {
+        false
+    }
+
     async fn run(&self, inputs: Vec<SendableRecordBatchStream>, context: &TaskContext)
     -> Result<RecordBatch>;
 }
@@ -45,8 +51,12 @@ pub(crate) fn command(
     inputs: Vec<LogicalPlan>,
 ) -> Result<LogicalPlan> {
     let reads_tables = !inputs.is_empty();
-    let call = Fixed(Arc::new(CommandCall { command: Box::new(command), schema: schema.to_dfschema_ref()? }));
-    let plan = LogicalPlan::Extension(Extension { node: Arc::new(CommandNode { call, inputs }) });
+    let node = CommandNode {
+        command: Fixed(Arc::new(Box::new(command))),
+        schema: schema.to_dfschema_ref()?,
+        inputs,
+    };
+    let plan = LogicalPlan::Extension(Extension { node: Arc::new(node) });
     // DataFusion pushes a filter with no columns, such as `random() < 0.5`, into any node's inputs.
     // Only a limit stops it.
     if reads_tables {
@@ -56,28 +66,31 @@ pub(crate) fn command(
     }
 }
 
-#[derive(Debug)]
-struct CommandCall {
-    command: Box<dyn Command>,
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct CommandNode {
+    command: Fixed<Box<dyn Command>>,
+    inputs: Vec<LogicalPlan>,
     schema: DFSchemaRef,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct CommandNode {
-    call: Fixed<CommandCall>,
-    inputs: Vec<LogicalPlan>,
+impl PartialOrd for CommandNode {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (&self.command, &self.inputs).partial_cmp(&(&other.command, &other.inputs))
+    }
 }
 
 impl CommandNode {
     pub fn to_physical(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
+        let schema =
+            if self.command.keeps_schema() { inputs[0].schema() } else { self.schema.inner().clone() };
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(self.call.schema.inner().clone()),
+            EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Final,
             Boundedness::Bounded,
         );
         Arc::new(CommandExec {
-            call: self.call.clone(),
+            command: self.command.clone(),
             inputs,
             properties: properties.into(),
             metrics: Default::default(),
@@ -95,7 +108,7 @@ impl UserDefinedLogicalNodeCore for CommandNode {
     }
 
     fn schema(&self) -> &DFSchemaRef {
-        &self.call.schema
+        &self.schema
     }
 
     fn expressions(&self) -> Vec<Expr> {
@@ -103,17 +116,21 @@ impl UserDefinedLogicalNodeCore for CommandNode {
     }
 
     fn fmt_for_explain(&self, f: &mut Formatter) -> std::fmt::Result {
-        write!(f, "TabPfnCommand: {}({})", self.call.command.function(), self.call.command.arguments())
+        write!(f, "TabPfnCommand: {}({})", self.command.function(), self.command.arguments())
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { call: self.call.clone(), inputs })
+        let schema = match self.command.keeps_schema() {
+            true => inputs[0].schema().inner().clone().to_dfschema_ref()?,
+            false => self.schema.clone(),
+        };
+        Ok(Self { command: self.command.clone(), inputs, schema })
     }
 }
 
 #[derive(Debug)]
 struct CommandExec {
-    call: Fixed<CommandCall>,
+    command: Fixed<Box<dyn Command>>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -121,7 +138,7 @@ struct CommandExec {
 
 impl DisplayAs for CommandExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> std::fmt::Result {
-        super::display(self.name(), self.call.command.function(), &self.call.command.arguments(), format, f)
+        super::display(self.name(), self.command.function(), &self.command.arguments(), format, f)
     }
 }
 
@@ -153,8 +170,8 @@ impl ExecutionPlan for CommandExec {
         self: Arc<Self>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (call, properties) = (self.call.clone(), self.properties.clone());
-        Ok(Arc::new(Self { call, inputs, properties, metrics: Default::default() }))
+        let (command, properties) = (self.command.clone(), self.properties.clone());
+        Ok(Arc::new(Self { command, inputs, properties, metrics: Default::default() }))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -163,12 +180,11 @@ impl ExecutionPlan for CommandExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let inputs = self.inputs.iter().map(|input| execute_stream(input.clone(), context.clone()));
-        let (inputs, call) = (inputs.collect::<Result<_>>()?, self.call.clone());
+        let (inputs, command) = (inputs.collect::<Result<_>>()?, self.command.clone());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let table = futures::stream::once(async move {
             let _timer = metrics.elapsed_compute().timer();
-            let table =
-                call.command.run(inputs, &context).await.map_err(|e| blame(call.command.function(), e))?;
+            let table = command.run(inputs, &context).await.map_err(|e| blame(command.function(), e))?;
             Ok(table.record_output(&metrics))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), table)))

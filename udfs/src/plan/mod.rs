@@ -3,6 +3,7 @@
 mod command;
 mod reading;
 mod reading_exec;
+mod scorer;
 mod scoring;
 mod scoring_exec;
 
@@ -21,8 +22,9 @@ use command::CommandNode;
 pub(crate) use command::{Command, command};
 use reading::ReadingNode;
 pub(crate) use reading::{Batches, Reader, Rows, reading};
+pub(crate) use scorer::{Ready, Scorer, Trainer, WithModel};
 use scoring::ScoringNode;
-pub(crate) use scoring::{ModelSource, Scorer, check_names, scoring};
+pub(crate) use scoring::{ModelSource, check_names, scoring};
 
 #[derive(Debug)]
 pub(crate) struct Planner;

@@ -5,67 +5,42 @@ use std::collections::HashSet;
 use std::fmt::{Debug, Formatter};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, DFSchemaRef, FunctionalDependencies, ParamValues, Result, plan_err};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, placeholder};
 use datafusion::physical_plan::ExecutionPlan;
-use tabpfn_engine::{Job, Model, Task};
 
 use super::Fixed;
+use super::scorer::{Scorer, Trainer, WithModel};
 use super::scoring_exec::{Provider, ScoringExec};
 use crate::compute::blame;
-use crate::fitting::Fitting;
 use crate::serving::Named;
 use crate::session::TabPfn;
 
-pub(crate) trait Scorer: Debug + Send + Sync + 'static {
-    fn function(&self) -> &'static str;
-
-    /// The columns that [`Self::score`] returns.
-    fn fields(&self, model: &Model) -> tabpfn_engine::Result<Fields>;
-
-    /// Whether each input row gets several rows of answers.
-    fn repeats_rows(&self) -> bool {
-        false
-    }
-
-    /// How many rows to pass to [`Self::score`] at once.
-    fn rows_per_call(&self, model: &Model) -> usize {
-        model.rows_per_call()
-    }
-
-    /// The working memory for that many rows.
-    fn bytes(&self, model: &Model, rows: usize) -> usize {
-        model.predict_bytes(rows)
-    }
-
-    /// The same number of rows, at least one, for each of `rows` in turn.
-    fn score(&self, model: &Model, rows: &RecordBatch, job: &Job) -> tabpfn_engine::Result<RecordBatch>;
-}
-
 #[derive(Clone, Debug)]
 pub(crate) enum ModelSource {
-    Kept(Named),
+    Kept(Named, Arc<dyn Scorer>),
     /// `train` is not one of the node's inputs, since filters and limits are pushed into all of those.
     Fitted {
-        fitting: Arc<Fitting>,
-        task: Task,
+        trainer: Arc<dyn Trainer>,
         train: LogicalPlan,
     },
 }
 
-/// Plans `data` with the scorer's `fields` after its own columns.
+/// Plans `data` with the answers' `fields` after its own columns.
 pub(crate) fn scoring(
-    scorer: impl Scorer,
     tabpfn: &Arc<TabPfn>,
     source: ModelSource,
     data: LogicalPlan,
     fields: Fields,
 ) -> Result<LogicalPlan> {
     check_names(&data, &fields)?;
-    let call = Fixed(Arc::new(ScoringCall { scorer: Box::new(scorer), tabpfn: tabpfn.clone(), fields }));
+    let (function, repeats_rows) = match &source {
+        ModelSource::Kept(_, scorer) => (scorer.function(), scorer.repeats_rows()),
+        ModelSource::Fitted { trainer, .. } => (trainer.function(), false),
+    };
+    let call = Fixed(Arc::new(ScoringCall { function, repeats_rows, tabpfn: tabpfn.clone(), fields }));
     Ok(LogicalPlan::Extension(Extension {
         node: Arc::new(ScoringNode::new(call, Fixed(source.into()), data)?),
     }))
@@ -84,7 +59,8 @@ pub(crate) fn check_names(data: &LogicalPlan, fields: &Fields) -> Result<()> {
 
 #[derive(Debug)]
 pub(super) struct ScoringCall {
-    pub scorer: Box<dyn Scorer>,
+    pub function: &'static str,
+    pub repeats_rows: bool,
     pub tabpfn: Arc<TabPfn>,
     pub fields: Fields,
 }
@@ -106,7 +82,7 @@ impl PartialOrd for ScoringNode {
 impl ScoringNode {
     fn new(call: Fixed<ScoringCall>, source: Fixed<ModelSource>, data: LogicalPlan) -> Result<Self> {
         let mut schema = data.schema().join(&DFSchema::try_from(Schema::new(call.fields.clone()))?)?;
-        if call.scorer.repeats_rows() {
+        if call.repeats_rows {
             // A primary key is no longer unique.
             schema = schema.with_functional_dependencies(FunctionalDependencies::empty())?;
         }
@@ -119,21 +95,21 @@ impl ScoringNode {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let provider = match &*self.source {
-            ModelSource::Kept(named @ Named { name, .. }) => {
+            ModelSource::Kept(named @ Named { name, .. }, scorer) => {
                 let current = || {
                     let kept = named.current(&self.call.tabpfn)?;
-                    if self.call.scorer.fields(&kept.model).ok().as_ref() != Some(&self.call.fields) {
+                    if scorer.fields(&kept.model).ok().as_ref() != Some(&self.call.fields) {
                         return plan_err!(
                             "the model '{name}' now gives other columns or types; create the view or statement again"
                         );
                     }
                     Ok(kept)
                 };
-                Provider::Kept(name.clone(), current().map_err(|e| blame(self.call.scorer.function(), e))?)
+                let kept = current().map_err(|error| blame(self.call.function, error))?;
+                Provider::Kept(name.clone(), WithModel { scorer: scorer.clone(), kept })
             }
-            ModelSource::Fitted { fitting, task, train } => Provider::Fitted {
-                fitting: fitting.clone(),
-                task: *task,
+            ModelSource::Fitted { trainer, train } => Provider::Fitted {
+                trainer: trainer.clone(),
                 train: session.create_physical_plan(train).await?,
             },
         };
@@ -174,9 +150,9 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
         let values: Option<std::collections::HashMap<_, _>> =
             self.parameters().into_iter().zip(expressions).map(bound).collect();
         let source = match (&*self.source, values) {
-            (ModelSource::Fitted { fitting, task, train }, Some(values)) if !values.is_empty() => {
+            (ModelSource::Fitted { trainer, train }, Some(values)) if !values.is_empty() => {
                 let train = train.clone().replace_params_with_values(&ParamValues::Map(values))?;
-                Fixed(Arc::new(ModelSource::Fitted { fitting: fitting.clone(), task: *task, train }))
+                Fixed(Arc::new(ModelSource::Fitted { trainer: trainer.clone(), train }))
             }
             _ => self.source.clone(),
         };
@@ -185,11 +161,11 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
 
     fn fmt_for_explain(&self, f: &mut Formatter) -> std::fmt::Result {
         match &*self.source {
-            ModelSource::Kept(Named { name, .. }) => {
-                write!(f, "TabPfnScore: {}(model={name})", self.call.scorer.function())
+            ModelSource::Kept(Named { name, .. }, _) => {
+                write!(f, "TabPfnScore: {}(model={name})", self.call.function)
             }
-            ModelSource::Fitted { fitting, .. } => {
-                write!(f, "TabPfnScore: {}({fitting})", self.call.scorer.function())
+            ModelSource::Fitted { trainer, .. } => {
+                write!(f, "TabPfnScore: {}({})", self.call.function, trainer.arguments())
             }
         }
     }
@@ -205,12 +181,12 @@ impl UserDefinedLogicalNodeCore for ScoringNode {
     fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
         let columns = self.data.schema().as_arrow();
         let mut needed = match &*self.source {
-            ModelSource::Kept(Named { name, .. }) => {
+            ModelSource::Kept(Named { name, .. }, _) => {
                 self.call.tabpfn.model(name)?.feature_positions(columns).ok()?
             }
             // With no candidate, the error that follows should list every column.
-            ModelSource::Fitted { fitting, .. } => {
-                Some(fitting.candidates(columns)).filter(|found| !found.is_empty())?
+            ModelSource::Fitted { trainer, .. } => {
+                Some(trainer.fitting().candidates(columns)).filter(|found| !found.is_empty())?
             }
         };
         needed.extend(wanted.iter().filter(|&&column| column < columns.fields().len()));

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
@@ -20,20 +20,21 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream,
 };
 use futures::{TryFutureExt, TryStreamExt};
-use tabpfn_engine::{Fit, Task};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Fixed;
+use super::scorer::{Ready, Trainer, WithModel};
 use super::scoring::ScoringCall;
 use crate::compute::{at_execution, blame, compute, reserve_for};
-use crate::fitting::Fitting;
-use crate::session::{Activity, Kept, Running};
+use crate::session::{Activity, Running};
 
 #[derive(Clone, Debug)]
 pub(super) enum Provider {
-    Kept(String, Arc<Kept>),
-    Fitted { fitting: Arc<Fitting>, task: Task, train: Arc<dyn ExecutionPlan> },
+    Kept(String, WithModel),
+    Fitted { trainer: Arc<dyn Trainer>, train: Arc<dyn ExecutionPlan> },
 }
+
+type Outcome = Result<Arc<dyn Ready>, Arc<DataFusionError>>;
 
 #[derive(Clone, Debug)]
 pub(super) struct ScoringExec {
@@ -41,7 +42,7 @@ pub(super) struct ScoringExec {
     provider: Provider,
     data: Arc<dyn ExecutionPlan>,
     /// The outcome of the one fit that all partitions share.
-    fitted: Arc<OnceCell<Result<Arc<Kept>, Arc<DataFusionError>>>>,
+    fitted: Arc<OnceCell<Outcome>>,
     /// One partition uses every core, so partitions take turns and memory does not grow with their number.
     turn: Arc<Mutex<()>>,
     properties: Arc<PlanProperties>,
@@ -55,7 +56,7 @@ impl ScoringExec {
         let schema = Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()));
         // The input's columns keep their places, so all that is known of their order still holds.
         let mut order = EquivalenceProperties::new(schema).extend(from.eq_properties.clone())?;
-        if call.scorer.repeats_rows() {
+        if call.repeats_rows {
             order = order.with_constraints(Default::default());
         }
         let properties =
@@ -71,23 +72,19 @@ impl ScoringExec {
         })
     }
 
-    async fn model(&self, context: &Arc<TaskContext>, fit_time: &Time) -> Result<Arc<Kept>> {
-        let (fitting, task, train) = match &self.provider {
-            Provider::Kept(_, kept) => return Ok(kept.clone()),
-            Provider::Fitted { fitting, task, train } => (fitting, *task, train),
-        };
-        let as_planned = |fit: &Fit| match fit.summary().task == task {
-            true => fit.feature_positions(&self.data.schema()).map(|_| ()).map_err(at_execution),
-            false => exec_err!(
-                "the target '{}' is text that holds numbers; add task => 'regression' or task => 'classification'",
-                fitting.options.target
-            ),
+    async fn ready(&self, context: &Arc<TaskContext>, fit_time: &Time) -> Result<Arc<dyn Ready>> {
+        let (function, data) = (self.call.function, self.data.schema());
+        let (trainer, train) = match &self.provider {
+            Provider::Kept(_, ready) => {
+                ready.kept.model.feature_positions(&data).map_err(|e| blame(function, at_execution(e)))?;
+                return Ok(Arc::new(ready.clone()));
+            }
+            Provider::Fitted { trainer, train } => (trainer, train),
         };
         let fit = async || {
             let _timer = fit_time.timer();
             let rows = execute_stream(train.clone(), context.clone())?;
-            let kept = fitting.run(&self.call.tabpfn, rows, context, as_planned).await;
-            kept.map(Arc::new).map_err(|error| blame(self.call.scorer.function(), error))
+            trainer.fit(&self.call.tabpfn, rows, &data, context).await.map_err(|error| blame(function, error))
         };
         self.fitted.get_or_init(|| fit().map_err(Arc::new)).await.clone().map_err(DataFusionError::Shared)
     }
@@ -96,14 +93,14 @@ impl ScoringExec {
 impl DisplayAs for ScoringExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> std::fmt::Result {
         let arguments = match &self.provider {
-            Provider::Fitted { fitting, .. } => fitting.to_string(),
-            Provider::Kept(name, kept) => {
+            Provider::Fitted { trainer, .. } => trainer.arguments(),
+            Provider::Kept(name, WithModel { kept, .. }) => {
                 let summary = kept.model.summary();
                 let (rows, members, device) = (summary.context_rows, summary.estimators, &summary.device);
                 format!("model={name}, context_rows={rows}, estimators={members}, device={device}")
             }
         };
-        super::display(self.name(), self.call.scorer.function(), &arguments, format, f)
+        super::display(self.name(), self.call.function, &arguments, format, f)
     }
 }
 
@@ -131,11 +128,7 @@ impl ExecutionPlan for ScoringExec {
     }
 
     fn cardinality_effect(&self) -> CardinalityEffect {
-        if self.call.scorer.repeats_rows() {
-            CardinalityEffect::GreaterEqual
-        } else {
-            CardinalityEffect::Equal
-        }
+        if self.call.repeats_rows { CardinalityEffect::GreaterEqual } else { CardinalityEffect::Equal }
     }
 
     fn apply_expressions(
@@ -163,7 +156,7 @@ impl ExecutionPlan for ScoringExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (this, function) = (self.clone(), self.call.scorer.function());
+        let this = self.clone();
         let metric = || MetricBuilder::new(&self.metrics);
         let fit_time = match self.provider {
             Provider::Fitted { .. } => metric().subset_time("fit_time", partition),
@@ -173,17 +166,14 @@ impl ExecutionPlan for ScoringExec {
             (BaselineMetrics::new(&self.metrics, partition), metric().gauge("peak_mem_used", partition));
         let input = self.data.execute(partition, context.clone())?;
         let start = async move {
-            let kept = this.model(&context, &fit_time).await?;
-            kept.model
-                .feature_positions(&input.schema())
-                .map_err(|error| blame(function, at_execution(error)))?;
+            let ready = this.ready(&context, &fit_time).await?;
             let stream = Scoring {
                 running: this.call.tabpfn.start(Activity { predicted: Some(0.into()), ..Default::default() }),
                 waiting: RecordBatch::new_empty(input.schema()),
                 schema: this.schema(),
                 call: this.call,
                 turn: this.turn,
-                kept,
+                ready,
                 input,
                 context,
                 metrics,
@@ -200,7 +190,7 @@ impl ExecutionPlan for ScoringExec {
 /// One partition at work.
 struct Scoring {
     call: Fixed<ScoringCall>,
-    kept: Arc<Kept>,
+    ready: Arc<dyn Ready>,
     input: SendableRecordBatchStream,
     /// What is left of the last input batch.
     waiting: RecordBatch,
@@ -218,12 +208,11 @@ impl Scoring {
             let Some(batch) = self.input.try_next().await? else { return Ok(None) };
             self.waiting = batch;
         }
-        let count = self.waiting.num_rows().min(self.call.scorer.rows_per_call(&self.kept.model));
+        let count = self.waiting.num_rows().min(self.ready.rows_per_call());
         let rows = self.waiting.slice(0, count);
         self.waiting = self.waiting.slice(count, self.waiting.num_rows() - count);
 
-        let answers =
-            self.score(rows.clone()).await.map_err(|error| blame(self.call.scorer.function(), error))?;
+        let answers = self.score(rows.clone()).await.map_err(|error| blame(self.call.function, error))?;
         self.running.0.predicted.iter().for_each(|predicted| _ = predicted.fetch_add(count, Relaxed));
         let mut columns = rows.columns().to_vec();
         if answers.num_rows() > count {
@@ -238,14 +227,14 @@ impl Scoring {
     async fn score(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let turn = self.turn.clone().lock_owned().await;
         let _timer = self.metrics.elapsed_compute().timer();
-        let needed = self.call.scorer.bytes(&self.kept.model, rows.num_rows());
+        let needed = self.ready.bytes(rows.num_rows());
         let memory = reserve_for("predicting", needed, &self.context)?;
         self.peak_memory.set_max(needed);
-        let (call, kept) = (self.call.clone(), self.kept.clone());
+        let ready = self.ready.clone();
         // Both are let go when the work ends, whether or not this stream is polled again.
         compute(&self.running, move |job| {
             let _held = (memory, turn);
-            call.scorer.score(&kept.model, &rows, job)
+            ready.score(&rows, job)
         })
         .await
     }
