@@ -76,14 +76,14 @@ impl UpliftFit {
                 let of_arm = |rows| self.outcomes(learner, rows, job, share / 2.0);
                 Effects::from_two([of_arm(&control)?, of_arm(&treated)?], [-1.0, 1.0])
             }
-            Method::S => Effects {
-                terms: [(-1.0, false), (1.0, true)].map(|(weight, arm)| Term {
-                    weight,
-                    predictor: 0,
-                    arm: Some(arm),
-                }),
-                predictors: vec![self.outcomes(learner, rows, job, share)?],
-            },
+            Method::S => {
+                let term = |weight, arm| Term { weight, predictor: 0, arm: Some(arm) };
+                let rows = even_out([control, treated], learner.request.row_limit);
+                Effects {
+                    terms: [term(-1.0, false), term(1.0, true)],
+                    predictors: vec![self.outcomes(learner, &rows, job, share)?],
+                }
+            }
             Method::X(regressor) => {
                 let of_arm = |own: &[usize], other: &[usize]| {
                     self.differences(learner, regressor, [own, other], job, share / 2.0)
@@ -114,6 +114,9 @@ impl UpliftFit {
     ) -> Result<(Predictor, Outcome)> {
         let mut plan = learner.plan(rows.to_vec(), job)?;
         if matches!(self.method, Method::S) {
+            if plan.rows.iter().all(|&row| self.treated[row] == self.treated[plan.rows[0]]) {
+                refuse!("the newest rows are all in one arm; remove time, or raise max_context_rows");
+            }
             // A member of a wide table takes only some features, and without the arm it would see no effect.
             let arm = learner.table.columns.len() - 1;
             for member in plan.members.iter_mut().filter(|member| !member.features.contains(&arm)) {
@@ -162,4 +165,14 @@ impl UpliftFit {
         let (predictor, _) = learner.learn(learner.plan(learner.all_rows(), job)?, job, share / 2.0)?;
         Ok((predictor, Outcome::Amount(scale)))
     }
+}
+
+/// Both arms' rows in ascending order. The larger arm is thinned until a context of `row_limit` rows holds the
+/// whole of the smaller one or a third of its own rows from it, since a plain sample could all but miss a small arm.
+fn even_out(mut arms: [Vec<usize>; 2], row_limit: usize) -> Vec<usize> {
+    arms.sort_by_key(Vec::len);
+    let [mut rows, larger] = arms;
+    rows.extend(spaced(&larger, (2 * rows.len()).max(row_limit.saturating_sub(rows.len()))));
+    rows.sort_unstable();
+    rows
 }
