@@ -216,6 +216,9 @@ impl FitOptions {
                 "a threshold can make precision or recall perfect and useless; tune 'f1' or 'balanced_accuracy'"
             );
         }
+        if self.tune == Some(Metric::Qini) {
+            refuse!("tune: 'qini' measures effects, and only predictions can be tuned");
+        }
         // Text may yet turn out to hold numbers.
         let is_text = Storage::of(schema.field(target).data_type()) == Some(Storage::Text);
         if let Some(task) =
@@ -224,6 +227,16 @@ impl FitOptions {
             self.check_task(task)?;
         }
         Ok(Selection { target, features, categorical, text, group, time })
+    }
+
+    /// The same options with the column at this position no longer a feature.
+    pub(crate) fn without(&self, schema: &Schema, column: usize) -> Self {
+        let (columns, mut options) = (ColumnIndex::new(schema.fields()), self.clone());
+        for names in [&mut options.categorical, &mut options.text].into_iter().chain(&mut options.features) {
+            names.retain(|name| !columns.find(name).is_ok_and(|found| found == Some(column)));
+        }
+        options.exclude.push(schema.field(column).name().clone());
+        options
     }
 
     pub(crate) fn check_task(&self, task: Task) -> Result<()> {

@@ -5,12 +5,14 @@ mod api;
 mod determinism;
 mod distill;
 mod forecast;
+mod impute;
 mod relational;
 mod resources;
 mod saving;
 mod slt;
 mod synthetic;
 mod thinking;
+mod uplift;
 mod weights;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ const WHOLE_NAMES: [&str; 7] = ["", "index", "idx", "row", "rownum", "rownames",
 
 /// Whether a column of unique whole numbers or texts is named like an identifier. `dense` says that
 /// its numbers nearly run on, which tells `customerid` from `amountpaid`.
-pub(super) fn named_like_one(name: &str, dense: bool) -> bool {
+pub(crate) fn named_like_one(name: &str, dense: bool) -> bool {
     let mut spaced = String::new();
     for (previous, letter) in std::iter::once(' ').chain(name.chars()).zip(name.chars()) {
         if previous.is_lowercase() && letter.is_uppercase() {

@@ -3,7 +3,7 @@
 mod dates;
 mod encoder;
 mod feature;
-mod identifier;
+pub(crate) mod identifier;
 mod index;
 mod reader;
 pub(crate) mod spelling;

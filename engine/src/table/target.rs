@@ -119,7 +119,7 @@ impl Target {
     }
 }
 
-fn task_by_values(numbers: &[f64], rows: usize) -> (Task, String) {
+pub(crate) fn task_by_values(numbers: &[f64], rows: usize) -> (Task, String) {
     let levels = crate::stats::levels(numbers);
     if levels.iter().any(|x| x.fract() != 0.0) {
         return (Task::Regression, "fractions".into());

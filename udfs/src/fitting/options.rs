@@ -10,9 +10,8 @@ use tabpfn_relational::{Instant, Span};
 use crate::call::{Call, Constant, CountOrAuto, Label};
 
 /// Also returns the name of the weights, which are opened at execution.
-pub(super) fn parse(call: &mut Call) -> Result<(FitOptions, String)> {
+pub(super) fn parse(call: &mut Call, target: String) -> Result<(FitOptions, String)> {
     let settings = call.settings();
-    let Some(target) = call.option::<String>("target")? else { return call.missing("target") };
     let mut options = FitOptions::new(target);
     options.features = call.option("features")?;
     options.exclude = call.option("exclude")?.unwrap_or_default();

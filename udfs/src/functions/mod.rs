@@ -9,6 +9,7 @@ mod explain;
 mod fit;
 mod forecast;
 mod importance;
+mod impute;
 mod load;
 mod models;
 mod neighbors;
@@ -16,6 +17,7 @@ mod predict;
 mod relational;
 mod save;
 mod synthetic;
+mod uplift;
 
 use std::sync::Arc;
 
@@ -40,7 +42,8 @@ const FUNCTIONS: &[&[Function]] = &[
     &[fit::FIT, predict::PREDICT, models::MODELS, columns::COLUMNS, drop::DROP, save::SAVE, load::LOAD],
     &[evaluate::EVALUATE, explain::EXPLAIN, importance::IMPORTANCE, neighbors::NEIGHBORS, embed::EMBED],
     relational::FUNCTIONS,
-    &[distill::DISTILL, synthetic::SYNTHETIC, forecast::FORECAST],
+    &[distill::DISTILL, synthetic::SYNTHETIC],
+    &[forecast::FORECAST, uplift::UPLIFT, impute::IMPUTE],
 ];
 
 #[derive(Debug)]
