@@ -39,6 +39,7 @@ def main() -> int:
     parser.add_argument("suite", type=Path, help="a folder with index.csv and baselines.csv")
     parser.add_argument("output", type=Path, help="a folder for the predictions")
     parser.add_argument("--weights", default="builtin")
+    parser.add_argument("--text-encoder", default="none", help="a folder or a name on Hugging Face")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--under", type=int, help="only the tables with fewer rows than this")
     args = parser.parse_args()
@@ -47,6 +48,7 @@ def main() -> int:
     settings = [
         "SET datafusion.execution.target_partitions = 1",
         f"SET tabpfn.weights = {shell.quoted(args.weights)}",
+        f"SET tabpfn.text_encoder = {shell.quoted(args.text_encoder)}",
     ]
     for entry in csv.DictReader((args.suite / "index.csv").read_text().splitlines()):
         name, rows, regression = entry["name"], int(entry["rows"]), entry["task"] == "regression"

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::common::{Result, config_err};
-use tabpfn_engine::{Device, MAX_ESTIMATORS, Precision};
+use tabpfn_engine::{Device, MAX_ESTIMATORS, Precision, check_text_encoder};
 
 const PRECISIONS: [(&str, Precision); 4] =
     [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16), ("i16", Precision::I16)];
@@ -15,11 +15,18 @@ pub(crate) struct Settings {
     pub precision: Precision,
     pub estimators: Option<usize>,
     pub device: Device,
+    pub text_encoder: Option<String>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { weights: "builtin".into(), precision: Precision::Auto, estimators: None, device: Device::Auto }
+        Self {
+            weights: "builtin".into(),
+            precision: Precision::Auto,
+            estimators: None,
+            device: Device::Auto,
+            text_encoder: None,
+        }
     }
 }
 
@@ -57,6 +64,11 @@ impl ExtensionOptions for Settings {
                     );
                 }
             },
+            ("text_encoder", "none") => self.text_encoder = None,
+            ("text_encoder", _) => match check_text_encoder(value) {
+                Ok(()) => self.text_encoder = Some(value.to_owned()),
+                Err(cause) => return config_err!("tabpfn.text_encoder: {cause}; 'none' turns it off"),
+            },
             ("estimators", "auto") => self.estimators = None,
             ("estimators", _) => match value.parse() {
                 Ok(count @ 1..=MAX_ESTIMATORS) => self.estimators = Some(count),
@@ -68,7 +80,7 @@ impl ExtensionOptions for Settings {
             },
             _ => {
                 return config_err!(
-                    "there is no setting tabpfn.{key}; there are weights, device, precision and estimators"
+                    "there is no setting tabpfn.{key}; there are weights, device, precision, estimators and text_encoder"
                 );
             }
         }
@@ -89,6 +101,11 @@ impl ExtensionOptions for Settings {
             entry("device", &self.device.to_string(), "'auto', 'cpu', 'cuda:N' or 'metal'"),
             entry("precision", precision.unwrap_or_default(), "'auto', 'f32', 'bf16' or 'i16'"),
             entry("estimators", &estimators, "Ensemble members, or 'auto' for the weights' own count"),
+            entry(
+                "text_encoder",
+                self.text_encoder.as_deref().unwrap_or("none"),
+                "A sentence encoder for prose: 'none', a folder, or a name on Hugging Face",
+            ),
         ]
     }
 }

@@ -54,7 +54,7 @@ impl Model {
     /// [`Fit::embed`] for those.
     pub fn embed(&self, job: &Job, data: &RecordBatch) -> Result<ArrayRef> {
         let ensemble = self.network_for("embeddings")?;
-        let (member, columns) = (&ensemble.members[0], self.training.encoder.encode(data)?);
+        let (member, columns) = (&ensemble.members[0], self.training.encoder.encode_as(job, data)?);
         let embeddings = embed(&ensemble.pretrained.network, &member.pipeline, &member.cache, &columns, job)?;
         to_array(embeddings, self.embedding_width()?)
     }
@@ -86,8 +86,11 @@ impl Fit {
             plan::members(&pretrained.recipe, table, rows, request, job)
                 .map(|(mut members, _)| members.remove(0))
         };
-        // One view of the table serves every fold, so that their embeddings share a space.
-        let view = Prepared::new(pretrained, table, MemberPlan { rows: rows.clone(), ..member(&rows)? });
+        // One view of the table serves every fold, so that their embeddings share a space. The scores of
+        // prose have seen every fold's labels, and so cannot be in it.
+        let mut plan = MemberPlan { rows: rows.clone(), ..member(&rows)? };
+        plan.features.retain(|column| !self.learner.score_spans().any(|span| span.contains(column)));
+        let view = Prepared::new(pretrained, table, plan);
         let mut unlabelled = vec![true; data.num_rows()];
         self.origins.iter().for_each(|&row| unlabelled[row] = false);
         let mut waiting: Vec<_> = (0..data.num_rows()).filter(|&row| unlabelled[row]).collect();
@@ -101,8 +104,13 @@ impl Fit {
             waiting.extend(pick(&self.origins, &fold.test));
             let held_out =
                 take_record_batch(data, &UInt64Array::from_iter(waiting.iter().map(|&row| row as u64)))?;
-            let done =
-                embed(network, &view.pipeline, &cache, &self.training.encoder.encode(&held_out)?, job)?;
+            let done = embed(
+                network,
+                &view.pipeline,
+                &cache,
+                &self.training.encoder.encode_as(job, &held_out)?,
+                job,
+            )?;
             waiting.drain(..).zip(done).for_each(|(row, embedding)| embeddings[row] = embedding);
         }
         to_array(embeddings, self.embedding_width())

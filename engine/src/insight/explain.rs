@@ -65,7 +65,7 @@ impl Model {
         let schema = Arc::new(Schema::new(self.explanation_fields(options)?));
         let (explainer, references) = (Explainer::new(self, options)?, self.references(options.background)?);
         let (encoder, count) = (&self.training.encoder, references.len() as f64);
-        let columns = encoder.encode(data)?;
+        let columns = encoder.encode_as(job, data)?;
         let [mut attributions, mut baselines, mut scores] = [(); 3].map(|_| Vec::new());
         for row in (0..data.num_rows()).map(|row| row_of(&columns, row)) {
             let answer = explainer.answer_for(&row, job)?;
@@ -112,8 +112,8 @@ impl Model {
         Ok((0..rows.len()).map(|row| row_of(&columns, row)).collect())
     }
 
-    /// Each category's and text's commonest value, and each number's and date's median. A feature that is
-    /// mostly missing is missing.
+    /// Each category's and text's commonest value, each number's and date's median, and the prose of the median
+    /// score. A feature that is mostly missing is missing.
     fn typical_row(&self) -> Result<Vec<f64>> {
         let (columns, mut typical) = (self.training.table()?.columns, Vec::new());
         for (feature, span) in self.training.encoder.spans() {

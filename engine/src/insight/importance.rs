@@ -39,7 +39,7 @@ impl Model {
         if data.num_rows() == 0 {
             refuse!("the data has no rows to try the features on; give at least one");
         }
-        let columns = training.encoder.encode(data)?;
+        let columns = training.encoder.encode_as(job, data)?;
         // Sorted, so that the order of arrival cannot matter.
         let mut rows = Vec::from_iter(0..data.num_rows());
         rows.sort_by(|&a, &b| {

@@ -43,7 +43,7 @@ impl Model {
     pub fn neighbors(&self, job: &Job, data: &RecordBatch, k: usize, prefix: &str) -> Result<RecordBatch> {
         let schema = Arc::new(Schema::new(self.neighbor_fields(prefix)?));
         let (ensemble, k) = (self.network_for("neighbours")?, self.neighbor_count(k)?);
-        let (columns, kept) = (self.training.encoder.encode(data)?, self.training.labels.len());
+        let (columns, kept) = (self.training.encoder.encode_as(job, data)?, self.training.labels.len());
         let nearest = in_blocks(data.num_rows(), BLOCK_ROWS, |rows| {
             let mut sums = vec![vec![0f32; kept]; rows.len()];
             for member in &ensemble.members {

@@ -1,10 +1,11 @@
 //! Saves a model as bytes, and opens it again on any processor.
 //!
 //! The file holds `model`, a [`Description`] in CBOR; the tables `rows`, `classes` and `attachment` in
-//! Arrow's IPC format; the built-in `weights`; and each member's cache. The serde names of every type in
-//! the description are therefore part of the format, which the files in `tests/sql/saved` hold to.
+//! Arrow's IPC format; the built-in `weights`; any `text_encoder`; and each member's cache. The serde names
+//! of every type in the description are therefore part of the format, which the files in `tests/sql/saved` hold to.
 
 mod container;
+mod text_encoder;
 
 use std::sync::{Arc, OnceLock};
 
@@ -34,6 +35,8 @@ struct Description {
     summary: Summary,
     columns: Vec<ColumnReport>,
     encoder: Encoder,
+    /// The name of the sentence encoder in the file.
+    text_encoder: Option<String>,
     target: String,
     labelling: SavedLabelling,
     labels: Vec<f64>,
@@ -120,6 +123,9 @@ impl Model {
             summary: self.summary.clone(),
             columns: columns.clone(),
             encoder: encoder.clone(),
+            text_encoder: encoder
+                .sentence_encoder()
+                .map(|found| text_encoder::write(found, &mut blobs, &mut tensors)),
             target: target.clone(),
             labelling,
             labels: labels.clone(),
@@ -162,7 +168,8 @@ impl SavedModel {
             mut summary,
             columns,
             target,
-            encoder,
+            mut encoder,
+            text_encoder,
             labelling,
             labels,
             attachment,
@@ -171,6 +178,9 @@ impl SavedModel {
         } = description;
         let table = |name: &str| container.blob(name).and_then(|bytes| read_table(bytes)).map_err(unreadable);
         let rows = table("rows")?;
+        if let Some(name) = text_encoder {
+            encoder.restore(text_encoder::read(&name, &container).map_err(unreadable)?);
+        }
         let labelling = match labelling {
             SavedLabelling::Numbers(scale) => Labelling::Numbers(scale),
             SavedLabelling::Classes { names, positive } => {

@@ -9,10 +9,11 @@ use arrow::datatypes::{Fields, Schema};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::feature::Feature;
+use super::feature::{Feature, Reading};
 use super::gather;
 use crate::error::refuse;
-use crate::{ColumnIndex, Result, listed};
+use crate::text::SentenceEncoder;
+use crate::{ColumnIndex, Job, Result, listed};
 
 /// The features of a model, in the training table's order.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ impl Encoder {
         self.features.len()
     }
 
-    /// The number of encoded columns. A date has several.
+    /// The number of encoded columns. Dates and prose have several.
     pub fn width(&self) -> usize {
         self.features.iter().map(Feature::width).sum()
     }
@@ -52,7 +53,23 @@ impl Encoder {
     }
 
     pub fn bytes(&self) -> usize {
-        self.features.iter().map(Feature::bytes).sum()
+        let shared = self.sentence_encoder().map_or(0, SentenceEncoder::bytes);
+        shared + self.features.iter().map(Feature::bytes).sum::<usize>()
+    }
+
+    /// The one that all columns of prose share, if any.
+    pub fn sentence_encoder(&self) -> Option<&SentenceEncoder> {
+        self.features.iter().find_map(|feature| feature.prose()?.sentence_encoder())
+    }
+
+    /// Gives a loaded model's columns their sentence encoder, which is saved apart from them.
+    pub fn restore(&mut self, sentences: SentenceEncoder) {
+        let sentences = Arc::new(sentences);
+        for feature in &mut self.features {
+            if let Reading::Prose(prose) = &mut feature.reading {
+                prose.restore(&sentences);
+            }
+        }
     }
 
     /// Each feature's position in `schema`.
@@ -91,9 +108,14 @@ impl Encoder {
     }
 
     pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<Vec<f64>>> {
+        self.encode_as(&Job::default(), batch)
+    }
+
+    /// [`Self::encode`] as a job, for rows whose prose may take long.
+    pub fn encode_as(&self, job: &Job, batch: &RecordBatch) -> Result<Vec<Vec<f64>>> {
         let (schema, mut columns) = (batch.schema_ref(), Vec::with_capacity(self.len()));
         for (feature, at) in self.features.iter().zip(self.locate(schema)?) {
-            columns.extend(feature.encode(&gather(schema, std::slice::from_ref(batch), at)?)?);
+            columns.extend(feature.encode(&gather(schema, std::slice::from_ref(batch), at)?, job)?);
         }
         Ok(columns)
     }
@@ -104,6 +126,8 @@ impl Encoder {
                 self.features.iter().filter(|f| f.is_parsed() && (f.kind() == "date") == dates).peekable();
             names.peek().is_some().then(|| format!("text read as {kind}: {}", listed(names.map(|f| &f.name))))
         });
-        parsed.chain(self.features.iter().filter_map(Feature::note_on_strays))
+        let prose = Vec::from_iter(self.features.iter().filter(|f| f.prose().is_some()).map(|f| &f.name));
+        let prose = (!prose.is_empty()).then(|| format!("read as prose: {}", listed(prose)));
+        parsed.chain(prose).chain(self.features.iter().filter_map(Feature::note_on_strays))
     }
 }

@@ -9,7 +9,8 @@ use super::dates::{self, Order, Part, Unreadable};
 use super::spelling::{is_missing_marker, number_or_answer};
 use super::values::{Storage, Values};
 use crate::error::refuse;
-use crate::{Error, Result, listed};
+use crate::text::Prose;
+use crate::{Error, Job, Result, listed};
 
 /// The code of every value that training did not see.
 const UNSEEN: f64 = -1.0;
@@ -49,6 +50,7 @@ pub(super) enum Reading {
         order: Order,
         parts: Vec<Part>,
     },
+    Prose(Prose),
 }
 
 impl Feature {
@@ -57,8 +59,10 @@ impl Feature {
         let fits = Storage::of(field.data_type()).is_some_and(|given| match (&self.reading, given) {
             (_, Storage::Null) => true,
             (Reading::Text { by_number, .. }, Storage::Boolean) => !by_number.is_empty(),
-            (Reading::Text { .. }, Storage::Instant | Storage::Span) => given == self.storage,
-            (Reading::Text { .. }, _) => true,
+            (Reading::Text { .. } | Reading::Prose(_), Storage::Instant | Storage::Span) => {
+                given == self.storage
+            }
+            (Reading::Text { .. } | Reading::Prose(_), _) => true,
             (Reading::Instant { .. }, _) => matches!(given, Storage::Instant | Storage::Text),
             _ if matches!(self.storage, Storage::Instant | Storage::Span) => given == self.storage,
             _ => !matches!(given, Storage::Instant | Storage::Span),
@@ -73,8 +77,8 @@ impl Feature {
         Ok(())
     }
 
-    /// One column of numbers, or one for each part of a date.
-    pub fn encode(&self, values: &Values) -> Result<Vec<Vec<f64>>> {
+    /// One column of numbers, or several for a date or prose.
+    pub fn encode(&self, values: &Values, job: &Job) -> Result<Vec<Vec<f64>>> {
         let (name, values) = (&self.name, &values.without(&self.strays)?);
         Ok(vec![match &self.reading {
             &Reading::Number { origin, range: (min, max) } => {
@@ -120,12 +124,21 @@ impl Feature {
                     .map(|part| seconds.iter().map(|&s| part.of(s, *origin)).collect())
                     .collect());
             }
+            Reading::Prose(prose) => return prose.encode(&values.texts()?, job),
         }])
     }
 
     /// The number of columns that [`Self::encode`] returns.
     pub fn width(&self) -> usize {
-        if let Reading::Instant { parts, .. } = &self.reading { parts.len() } else { 1 }
+        match &self.reading {
+            Reading::Instant { parts, .. } => parts.len(),
+            Reading::Prose(prose) => prose.width(),
+            _ => 1,
+        }
+    }
+
+    pub fn prose(&self) -> Option<&Prose> {
+        if let Reading::Prose(prose) = &self.reading { Some(prose) } else { None }
     }
 
     pub fn is_categorical(&self) -> bool {
@@ -137,6 +150,7 @@ impl Feature {
             _ if self.is_categorical() => "category",
             Reading::Text { .. } => "text",
             Reading::Instant { .. } => "date",
+            Reading::Prose(_) => "prose",
             _ if self.storage == Storage::Span => "duration",
             _ => "number",
         }
@@ -144,7 +158,7 @@ impl Feature {
 
     /// Whether the column is text that turned out to spell numbers or dates.
     pub fn is_parsed(&self) -> bool {
-        self.storage == Storage::Text && !matches!(self.reading, Reading::Text { .. })
+        self.storage == Storage::Text && !matches!(self.reading, Reading::Text { .. } | Reading::Prose(_))
     }
 
     pub fn note_on_strays(&self) -> Option<String> {
@@ -166,6 +180,7 @@ impl Feature {
                 };
                 parts.iter().map(|part| part.name()).collect::<Vec<_>>().join(", ") + order
             }
+            Reading::Prose(prose) => prose.to_string(),
         })
     }
 
@@ -175,6 +190,7 @@ impl Feature {
             Reading::Text { ranks, .. } => {
                 ranks.keys().map(|text| text.len() + size_of::<(String, usize)>()).sum()
             }
+            Reading::Prose(prose) => prose.bytes(),
             _ => 0,
         }
     }

@@ -5,6 +5,7 @@ mod encoder;
 mod feature;
 pub(crate) mod identifier;
 mod index;
+mod prose;
 mod reader;
 pub(crate) mod spelling;
 pub(crate) mod target;
@@ -26,6 +27,7 @@ pub(crate) use reader::{Reader, Typed};
 use values::Values;
 
 /// The labelled rows as numbers, sorted by label and then by feature.
+#[derive(Clone)]
 pub(crate) struct Table {
     pub columns: Vec<Vec<f64>>,
     pub categorical: Vec<bool>,

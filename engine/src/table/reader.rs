@@ -2,20 +2,23 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
-use arrow::array::{RecordBatch, make_comparator};
-use arrow::compute::{concat, filter};
+use arrow::array::{AsArray, RecordBatch, UInt64Array, make_comparator};
+use arrow::compute::{concat, filter, take};
 use arrow::datatypes::{FieldRef, Schema};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::feature::Feature;
 use super::target::Target;
-use super::typing::{Column, Declared, Verdict};
-use super::{Encoder, Table, digest, gather, pick};
+use super::typing::{Column, Declared, PROSE, Verdict};
+use super::values::Values;
+use super::{Encoder, Table, digest, gather, pick, prose};
 use crate::error::refuse;
 use crate::preprocess::recipe::Typing;
 use crate::stats::levels;
+use crate::text::{Corpora, Corpus, SentenceEncoder};
 use crate::{FitOptions, Job, Result, Selection, listed};
 
 /// How a column of the training table was read.
@@ -28,7 +31,7 @@ pub struct ColumnReport {
     pub data_type: String,
     /// `target`, `feature` or `left out`.
     pub role: String,
-    /// For a feature: `number`, `category`, `text`, `date` or `duration`.
+    /// For a feature: `number`, `category`, `text`, `prose`, `date` or `duration`.
     pub read_as: Option<String>,
     /// More on how it was read, or why it was left out.
     pub detail: Option<String>,
@@ -44,13 +47,14 @@ pub(crate) struct Reader<'a> {
 pub(crate) struct Typed {
     pub encoder: Encoder,
     pub table: Table,
+    pub corpora: Corpora,
     /// For each of the table's rows, its number in the batches.
     pub origins: Vec<usize>,
     pub reports: Vec<ColumnReport>,
     pub notes: Vec<String>,
 }
 
-type Encoded = (Feature, Vec<Vec<f64>>);
+type Encoded = (Feature, Vec<Vec<f64>>, Option<Corpus>);
 
 impl Reader<'_> {
     pub fn check_types(&self) -> Result<()> {
@@ -70,23 +74,25 @@ impl Reader<'_> {
     }
 
     pub fn read(&self, target: &Target, typing: Typing, job: &Job) -> Result<Typed> {
-        let read = |&column: &usize| job.check().and_then(|()| self.read_column(column, target, typing));
+        let read = |&column: &usize| self.read_column(column, target, typing, job);
         // Collected whole first, so that of several faults the same one is always reported.
         let verdicts: Vec<Result<_>> = self.selection.features.par_iter().map(read).collect();
         let mut verdicts = verdicts.into_iter().collect::<Result<Vec<_>>>()?;
+        self.read_prose(&mut verdicts, target, job)?;
         if self.options.tidy {
             tidy(&mut verdicts);
         }
 
-        let mut reports = self.blank_reports(target);
+        let (mut reports, mut corpora) = (self.blank_reports(target), Vec::new());
         let (mut features, mut columns, mut left_out) =
             (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (&column, verdict) in self.selection.features.iter().zip(verdicts) {
             let report = &mut reports[column];
             match verdict {
-                Ok((feature, encoded)) => {
+                Ok((feature, encoded, corpus)) => {
                     (report.role, report.read_as, report.detail) =
                         ("feature".into(), Some(feature.kind().into()), feature.detail());
+                    corpora.extend(corpus.map(|corpus| (columns.len(), corpus)));
                     columns.extend(encoded);
                     features.push(feature);
                 }
@@ -109,12 +115,28 @@ impl Reader<'_> {
         columns.par_iter_mut().for_each(|column| *column = pick(column, &order));
         let table =
             Table { columns, categorical: encoder.categorical(), labels: pick(&target.values, &order) };
-        Ok(Typed { encoder, table, origins: pick(&labelled, &order), reports, notes })
+        for (_, corpus) in &mut corpora {
+            let order = UInt64Array::from_iter_values(order.iter().map(|&row| row as u64));
+            corpus.texts = take(&corpus.texts, &order, None)?.as_string_view().clone();
+        }
+        let corpora = Corpora(corpora.into());
+        Ok(Typed { encoder, table, corpora, origins: pick(&labelled, &order), reports, notes })
     }
 
-    fn read_column(&self, column: usize, target: &Target, typing: Typing) -> Result<Verdict<Encoded>> {
-        let mut values = gather(self.schema, self.batches, column)?;
-        values.array = filter(&values.array, &target.labelled)?;
+    fn labelled(&self, column: usize, target: &Target) -> Result<Values> {
+        let values = gather(self.schema, self.batches, column)?;
+        Ok(Values { array: filter(&values.array, &target.labelled)?, ..values })
+    }
+
+    fn read_column(
+        &self,
+        column: usize,
+        target: &Target,
+        typing: Typing,
+        job: &Job,
+    ) -> Result<Verdict<Encoded>> {
+        job.check()?;
+        let values = self.labelled(column, target)?;
         let declared = match self.options.features {
             _ if self.selection.text.binary_search(&column).is_ok() => Declared::Text,
             _ if self.selection.categorical.binary_search(&column).is_ok() => Declared::Categorical,
@@ -122,10 +144,29 @@ impl Reader<'_> {
             None => Declared::Nothing,
         };
         let name = self.schema.field(column).name();
-        match (Column { name, values: &values, declared, typing }).decide()? {
-            Ok(feature) => feature.encode(&values).map(|encoded| Ok((feature, encoded))),
+        match (Column { name, values: &values, declared, typing, generated: self.options.tidy }).decide()? {
+            Ok(feature) => feature.encode(&values, job).map(|encoded| Ok((feature, encoded, None))),
             Err(reason) => Ok(Err(reason)),
         }
+    }
+
+    /// A table with no prose never opens the sentence encoder.
+    fn read_prose(&self, verdicts: &mut [Verdict<Encoded>], target: &Target, job: &Job) -> Result<()> {
+        let columns = self.selection.features.iter().zip(verdicts);
+        let waiting = Vec::from_iter(columns.filter(|(_, verdict)| matches!(verdict, Err(PROSE))));
+        let name = self.options.text_encoder.as_ref().filter(|_| !waiting.is_empty());
+        let sentences = name.map(|name| SentenceEncoder::open(name, job)).transpose()?.map(Arc::new);
+        for (&column, verdict) in waiting {
+            let (name, values) = (self.schema.field(column).name(), self.labelled(column, target)?);
+            *verdict = match prose::read(name, &values, target, sentences.clone(), job)? {
+                Ok((feature, corpus)) => {
+                    let encoded = feature.encode(&values, job)?;
+                    Ok((feature, encoded, Some(corpus)))
+                }
+                Err(reason) => Err(reason),
+            };
+        }
+        Ok(())
     }
 
     fn blank_reports(&self, target: &Target) -> Vec<ColumnReport> {
@@ -140,7 +181,7 @@ impl Reader<'_> {
         self.schema.fields().iter().enumerate().map(report).collect()
     }
 
-    /// By label, then by feature, then by the columns left out, so that the order of arrival cannot matter.
+    /// By label, then by feature, then by prose and the columns left out, so that the order of arrival cannot matter.
     fn order(
         &self,
         labels: &[f64],
@@ -164,7 +205,9 @@ impl Reader<'_> {
                 concat(&Vec::from_iter(self.batches.iter().map(|b| b.column(column).as_ref()))).ok()?;
             make_comparator(&whole, &whole, Default::default()).ok()
         };
-        let others = (0..reports.len()).filter(|&column| reports[column].role == "left out");
+        let others = (0..reports.len()).filter(|&column| {
+            reports[column].role == "left out" || reports[column].read_as.as_deref() == Some("prose")
+        });
         // Folds must not depend on columns that only some callers read.
         let (first, last): (Vec<_>, Vec<_>) = others.partition(|&column| self.selection.reads(column));
         let comparators: Vec<_> = first.into_iter().chain(last).filter_map(comparator).collect();
@@ -184,12 +227,12 @@ fn tidy(verdicts: &mut [Verdict<Encoded>]) {
     let mut seen = HashSet::new();
     for verdict in verdicts {
         match verdict {
-            Ok((feature, columns))
+            Ok((feature, columns, _))
                 if feature.kind() == "text" && levels(&columns[0]).len() > MAX_TEXT_LEVELS =>
             {
                 *verdict = Err("text with too many values");
             }
-            Ok((_, columns)) if !seen.insert(digest(columns.iter().flatten())) => {
+            Ok((_, columns, _)) if !seen.insert(digest(columns.iter().flatten())) => {
                 *verdict = Err("a copy of another column");
             }
             _ => {}

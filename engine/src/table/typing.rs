@@ -7,6 +7,7 @@ use arrow::array::Array;
 use super::dates::{self, Order, Part};
 use super::feature::{Feature, Reading, numbers, unreadable};
 use super::identifier::named_like_one;
+use super::prose;
 use super::spelling::{Spelling, is_missing_marker, number_or_answer};
 use super::values::{DAY_SECONDS, Storage, Values};
 use crate::Result;
@@ -18,6 +19,8 @@ const INEXACT_INTEGERS: std::ops::Range<f64> = (1u64 << 53) as f64..1e38;
 
 const CONSTANT: &str = "constant";
 const IDENTIFIER: &str = "an identifier";
+/// Prose cannot be read without the labels, so it is left out until [`prose::read`] takes it up.
+pub(super) const PROSE: &str = "prose";
 
 /// What the caller said about a column.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +40,8 @@ pub(super) struct Column<'a> {
     pub values: &'a Values,
     pub declared: Declared,
     pub typing: Typing,
+    /// Whether it is one of many generated features.
+    pub generated: bool,
 }
 
 impl Column<'_> {
@@ -116,6 +121,10 @@ impl Column<'_> {
             Err(CONSTANT)
         } else if unique && self.is_identifier(false) {
             Err(IDENTIFIER)
+        } else if self.declared == Declared::Text
+            || (!few && !categorical && prose::is_wordy(&levels, self.generated))
+        {
+            Err(PROSE)
         } else if unique && !few && self.declared == Declared::Nothing {
             Err("text that never repeats")
         } else {

@@ -1,0 +1,50 @@
+//! Finds a sentence encoder's files, in a folder or on Hugging Face.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use hf_hub::api::sync::ApiBuilder;
+
+use crate::checkpoint::Loaded;
+use crate::error::refuse;
+use crate::{Job, Result};
+
+/// Refuses a name that is neither a folder nor of the form `owner/model`. Nothing is read or downloaded.
+pub fn check_text_encoder(name: &str) -> Result<()> {
+    let is_word = |part: &str| {
+        part.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+    };
+    let is_on_hub = name.split_once('/').is_some_and(|(owner, model)| is_word(owner) && is_word(model));
+    if !is_on_hub && !Path::new(name).is_dir() {
+        refuse!(
+            "there is no folder '{name}', and that is no name on Hugging Face such as \
+             'sentence-transformers/all-MiniLM-L6-v2'"
+        );
+    }
+    Ok(())
+}
+
+/// A file from Hugging Face is downloaded once, into the cache that its other clients use.
+pub(super) fn path(name: &str, file: &'static str, job: &Job) -> Loaded<PathBuf> {
+    if Path::new(name).is_dir() {
+        return Ok(Path::new(name).join(file));
+    }
+    let (model, (sender, receiver)) = (name.to_owned(), mpsc::channel());
+    // On a thread of its own, so that a cancelled fit need not wait for the network.
+    std::thread::spawn(move || {
+        let hub = ApiBuilder::from_env().with_progress(false).build();
+        _ = sender.send(hub.and_then(|hub| hub.model(model).get(file)));
+    });
+    loop {
+        match receiver.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => job.check()?,
+            answer => {
+                let problem =
+                    |cause| format!("there is no such folder, and Hugging Face gave no {file}: {cause}");
+                return Ok(answer?.map_err(problem)?);
+            }
+        }
+    }
+}
