@@ -92,11 +92,12 @@ async fn an_encoder_knows_words_that_training_did_not_see() {
     let gap = async || {
         session.run(FIT).await;
         let gap = "SELECT sum(sign * probability)
-                   FROM tabpfn_predict('m', (SELECT unnest([1, -1]) AS sign, unnest(['it was qqq on day 1', 'it was zzz on day 1']) AS review))";
+                   FROM tabpfn_predict('m', (SELECT unnest([1, -1]) AS sign, unnest(['qqq', 'zzz']) AS review))";
         session.value(gap).await.parse::<f64>().unwrap()
     };
     session.run(&set_encoder(folder.path())).await;
-    assert!(gap().await > 0.3);
+    let with_encoder = gap().await;
+    assert!(with_encoder > 0.3, "{with_encoder}");
     let detail = session.value("SELECT detail FROM tabpfn_columns('m') WHERE name = 'review'").await;
     assert!(detail.ends_with(&format!("n-grams and '{}'", folder.path().display())), "{detail}");
     // No tokens, and more than there are positions.

@@ -41,8 +41,12 @@ pub(super) fn path(name: &str, file: &'static str, job: &Job) -> Loaded<PathBuf>
         match receiver.recv_timeout(Duration::from_millis(50)) {
             Err(RecvTimeoutError::Timeout) => job.check()?,
             answer => {
-                let problem =
-                    |cause| format!("there is no such folder, and Hugging Face gave no {file}: {cause}");
+                let problem = |cause| {
+                    format!(
+                        "there is no such folder, and Hugging Face gave no {file} ({cause}); check the name, or fetch \
+                     the model with `hf download {name}`"
+                    )
+                };
                 return Ok(answer?.map_err(problem)?);
             }
         }
