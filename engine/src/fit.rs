@@ -51,7 +51,7 @@ impl Fit {
         let pretrained = options.weights.load(target.task(), options.device.backend(options.precision)?)?;
         let request = request(field, &target, options, &pretrained)?;
 
-        let Typed { encoder, mut table, origins, mut reports, notes: typing_notes } =
+        let Typed { encoder, mut table, corpora, origins, mut reports, notes: typing_notes } =
             reader.read(&target, pretrained.recipe.typing, job)?;
         let split = Split::read(&reader, &origins)?;
         let mut notes = target.notes();
@@ -67,7 +67,8 @@ impl Fit {
         });
         let positive = labelling.classes().and_then(|classes| classes.positive);
         let FitOptions { int8_cache: int8, balance, tune, thinking, .. } = *options;
-        let learner = Learner { pretrained, table, split, request, positive, int8, balance, tune, thinking };
+        let learner =
+            Learner { pretrained, table, corpora, split, request, positive, int8, balance, tune, thinking };
 
         let plan = learner.plan(learner.all_rows(), job)?;
         notes.extend_from_slice(&plan.notes);
@@ -125,8 +126,8 @@ impl Fit {
 
     /// The estimated peak of [`Self::run`], including the model that it leaves but not the weights.
     pub fn bytes(&self) -> usize {
-        let Learner { pretrained, table, int8, thinking, .. } = &self.learner;
-        let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>();
+        let Learner { pretrained, table, corpora, int8, thinking, .. } = &self.learner;
+        let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>() + corpora.bytes();
         let members = match thinking {
             Some(level) => level.bytes(&self.learner, &self.plan),
             None => Ensemble::fit_bytes(pretrained, &self.plan.members, *int8),

@@ -8,6 +8,7 @@ use crate::error::refuse;
 use crate::predictor::{Calibration, Core, Predictor};
 use crate::stats::{class_counts, varies};
 use crate::table::{Table, pick};
+use crate::text::Corpora;
 use crate::thinking::Choice;
 use crate::validation::folds::Split;
 use crate::validation::{FOLDS, tuning};
@@ -17,10 +18,13 @@ use crate::{Job, Metric, Result, Thinking};
 /// Rows in time order are sampled from the newest, this many contexts' worth, as in TabPFN-REL.
 const NEWEST_CONTEXTS: usize = 4;
 
+#[derive(Clone)]
 pub(crate) struct Learner {
     pub pretrained: Arc<Pretrained>,
     /// A regression table's labels are standardised.
     pub table: Table,
+    /// For [`Self::within`], which every fold goes through.
+    pub corpora: Corpora,
     pub split: Split,
     pub request: Request,
     pub positive: Option<usize>,

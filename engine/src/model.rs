@@ -64,7 +64,7 @@ impl Model {
     pub fn predict_as(&self, job: &Job, data: &RecordBatch, options: &PredictOptions) -> Result<RecordBatch> {
         let schema = Arc::new(Schema::new(self.output_fields(options)?));
         let levels = options.levels();
-        let answers = self.predictor.answers(&self.training.encoder.encode(data)?, &levels, job)?;
+        let answers = self.predictor.answers(&self.training.encoder.encode_as(job, data)?, &levels, job)?;
         let arrays = match &self.training.labelling {
             Labelling::Classes(classes) => {
                 let best: Vec<_> = answers.iter().map(|row| self.predictor.calibration.decide(row)).collect();

@@ -44,8 +44,10 @@ pub struct FitOptions {
     pub exclude: Vec<String>,
     /// Columns to read as unordered categories, even if they hold numbers.
     pub categorical: Vec<String>,
-    /// Columns to read as text, even if they hold numbers or dates.
+    /// Columns to read as prose, whatever they hold.
     pub text: Vec<String>,
+    /// A sentence encoder for prose: a folder, or the name of a model to download from Hugging Face.
+    pub text_encoder: Option<String>,
     /// By default it follows from the target's type and values.
     pub task: Option<Task>,
     /// The label, as text, whose probability is reported as `probability`.
@@ -113,6 +115,7 @@ impl FitOptions {
             exclude: Vec::new(),
             categorical: Vec::new(),
             text: Vec::new(),
+            text_encoder: None,
             task: None,
             positive: None,
             estimators: None,

@@ -11,6 +11,7 @@ mod resources;
 mod saving;
 mod slt;
 mod synthetic;
+mod text;
 mod thinking;
 mod uplift;
 mod weights;

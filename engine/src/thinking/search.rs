@@ -1,5 +1,7 @@
 //! Tries views by folds, one member each, and keeps their answers for the held-out rows.
 
+use std::borrow::Cow;
+
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
@@ -25,7 +27,7 @@ const MEMBERS: usize = 4;
 
 pub(super) struct Search<'a> {
     learner: &'a Learner,
-    folds: Vec<Fold>,
+    folds: Vec<Fold<'a>>,
     rng: ChaCha8Rng,
     at_once: usize,
     /// Of the held-out rows, fold after fold.
@@ -36,7 +38,8 @@ pub(super) struct Search<'a> {
     answers: Vec<Vec<Vec<f64>>>,
 }
 
-struct Fold {
+struct Fold<'a> {
+    learner: Cow<'a, Learner>,
     members: Vec<MemberPlan>,
     survey: Survey,
     held_out: Vec<Vec<f64>>,
@@ -52,15 +55,16 @@ impl<'a> Search<'a> {
             if test.is_empty() || cut.train.len() < LEAST_TRAINING_ROWS {
                 continue;
             }
+            let learner = learner.within(&cut.train, job)?;
             let plan = learner.plan(cut.train, job)?;
             if plan.members.is_empty() {
                 continue;
             }
             at_once = at_once.min(plan.members.len());
             let some = spaced(&Vec::from_iter(&plan.members), MEMBERS).into_iter().cloned().collect();
-            let survey = Survey::new(learner, &plan, job)?;
-            folds.push(Fold { members: some, survey, held_out: learner.columns(&test) });
+            let survey = Survey::new(&learner, &plan, job)?;
             labels.extend(pick(&learner.table.labels, &test));
+            folds.push(Fold { members: some, survey, held_out: learner.columns(&test), learner });
         }
         let (rng, views, answers) =
             (ChaCha8Rng::seed_from_u64(!learner.request.seed), Vec::new(), Vec::new());
@@ -95,17 +99,17 @@ impl<'a> Search<'a> {
 
     /// Advances `job` by `share`.
     pub fn try_views(&mut self, views: Vec<View>, job: &Job, share: f64) -> Result<()> {
-        let (learner, first) = (self.learner, self.views.len());
+        let first = self.views.len();
         let mut trials = Vec::new();
         for (index, view) in (first..).zip(&views) {
             for (turn, fold) in (index..).zip(&self.folds) {
                 let member = fold.members[turn % fold.members.len()].clone();
-                trials.push((index, fold, view.dress(member, learner, &fold.survey, &mut self.rng)));
+                trials.push((index, fold, view.dress(member, &fold.learner, &fold.survey, &mut self.rng)));
             }
         }
         let step = share / trials.len() as f64;
         let run = |(index, fold, parts): &(usize, &Fold, Vec<MemberPlan>)| {
-            let Learner { pretrained, table, int8, .. } = learner;
+            let Learner { pretrained, table, int8, .. } = &*fold.learner;
             let ensemble = Ensemble::fit(pretrained.clone(), table, parts.clone(), *int8, job, step)?;
             let predictor = Predictor { core: Core::Ensemble(ensemble), calibration: Default::default() };
             Ok((*index, predictor.answers(&fold.held_out, &[None], job)?))

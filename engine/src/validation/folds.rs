@@ -35,6 +35,7 @@ pub fn check_folds(count: usize) -> Result<usize> {
 }
 
 /// What keeps rows together or apart, with an entry for each of the table's rows.
+#[derive(Clone)]
 pub(crate) enum Split {
     Stratified,
     Groups(Vec<usize>),

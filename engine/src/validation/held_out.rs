@@ -41,7 +41,8 @@ impl Model {
         let target = Target::read(schema.field(position), &values, &self.target_options())?;
         let labels = self.in_own_classes(&target)?;
         let rows: Vec<_> = (0..labels.len()).filter(|&row| !labels[row].is_nan()).collect();
-        let mut columns = self.training.encoder.encode(&filter_record_batch(data, &target.labelled)?)?;
+        let mut columns =
+            self.training.encoder.encode_as(job, &filter_record_batch(data, &target.labelled)?)?;
         columns.iter_mut().for_each(|column| *column = pick(column, &rows));
         let labels = pick(&labels, &rows);
         if self.has_seen_all(&columns, &labels)? {

@@ -88,6 +88,7 @@ impl Fit {
         memory::check_free(self.bytes())?;
         let share = 1.0 / folds.len() as f64;
         for fold in folds {
+            let learner = learner.within(&fold.train, job)?;
             let trained = pick(&learner.table.labels, &fold.train);
             let (predictor, _) = learner.learn(learner.plan(fold.train, job)?, job, share)?;
             for rows in fold.test.chunks(ROWS_AT_ONCE) {

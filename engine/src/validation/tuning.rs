@@ -95,6 +95,7 @@ fn out_of_fold(
             job.advance(share)?;
             continue;
         }
+        let learner = &*learner.within(&fold.train, job)?;
         let core = learner.core(choice.apply(learner, learner.plan(fold.train, job)?, job)?, job, share)?;
         let (predictor, columns) =
             (Predictor { core, calibration: Default::default() }, learner.columns(&test));

@@ -17,6 +17,7 @@ pub(super) fn parse(call: &mut Call, target: String) -> Result<(FitOptions, Stri
     options.exclude = call.option("exclude")?.unwrap_or_default();
     options.categorical = call.option("categorical")?.unwrap_or_default();
     options.text = call.option("text")?.unwrap_or_default();
+    options.text_encoder = settings.text_encoder;
     options.task =
         call.choice("task", &[("classification", Task::Classification), ("regression", Task::Regression)])?;
     options.positive = call.option("positive")?.map(|Label(label)| label);
