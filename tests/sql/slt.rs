@@ -61,6 +61,7 @@ files!(
     neighbors,
     plans,
     predict,
+    read_only,
     related_models,
     sampling,
     text_columns,

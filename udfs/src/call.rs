@@ -55,7 +55,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn settings(&self) -> Settings {
-        self.context.context_provider().options().extensions.get::<Settings>().cloned().unwrap_or_default()
+        Settings::of(self.context.context_provider().options())
     }
 
     pub fn context(&mut self) -> &mut dyn RelationPlannerContext {
@@ -124,6 +124,19 @@ impl<'a> Call<'a> {
             T::read(&value).ok_or_else(|| plan_datafusion_err!("{name} takes {}, not {value}", T::EXPECTED))
         };
         self.options.remove(name).map(read).transpose()
+    }
+
+    /// The name of the weights. A read-only session has only its own and the built-in ones.
+    pub fn weights(&mut self) -> Result<String> {
+        let Settings { weights, read_only, .. } = self.settings();
+        match self.option::<String>("weights")? {
+            Some(other) if read_only && other != weights && !other.eq_ignore_ascii_case("builtin") => {
+                plan_err!(
+                    "tabpfn.read_only is set, so no other weights can be opened; remove the option weights"
+                )
+            }
+            named => Ok(named.unwrap_or(weights)),
+        }
     }
 
     /// An option that is one of a few words.

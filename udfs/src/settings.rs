@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_err};
 use tabpfn_engine::{Device, MAX_ESTIMATORS, Precision, check_text_encoder};
 
@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub estimators: Option<usize>,
     pub device: Device,
     pub text_encoder: Option<String>,
+    /// Once set, it holds itself and all other settings fixed.
+    pub read_only: bool,
 }
 
 impl Default for Settings {
@@ -26,7 +28,14 @@ impl Default for Settings {
             estimators: None,
             device: Device::Auto,
             text_encoder: None,
+            read_only: false,
         }
+    }
+}
+
+impl Settings {
+    pub fn of(options: &ConfigOptions) -> Self {
+        options.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 }
 
@@ -51,6 +60,14 @@ impl ExtensionOptions for Settings {
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let word = value.to_lowercase();
         match (key, word.as_str()) {
+            ("read_only", "true") => self.read_only = true,
+            _ if self.read_only => {
+                return config_err!("tabpfn.{key} cannot change, since tabpfn.read_only is set");
+            }
+            ("read_only", "false") => {}
+            ("read_only", _) => {
+                return config_err!("tabpfn.read_only cannot be '{value}'; use true or false");
+            }
             ("weights", _) => self.weights = value.to_owned(),
             ("device", _) => match value.parse().and_then(|device: Device| device.check().map(|()| device)) {
                 Ok(device) => self.device = device,
@@ -80,7 +97,7 @@ impl ExtensionOptions for Settings {
             },
             _ => {
                 return config_err!(
-                    "there is no setting tabpfn.{key}; there are weights, device, precision, estimators and text_encoder"
+                    "there is no setting tabpfn.{key}; there are weights, device, precision, estimators, text_encoder and read_only"
                 );
             }
         }
@@ -105,6 +122,11 @@ impl ExtensionOptions for Settings {
                 "text_encoder",
                 self.text_encoder.as_deref().unwrap_or("none"),
                 "A sentence encoder for prose: 'none', a folder, or a name on Hugging Face",
+            ),
+            entry(
+                "read_only",
+                &self.read_only.to_string(),
+                "Forbids what changes models or touches files, for good",
             ),
         ]
     }

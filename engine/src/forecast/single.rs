@@ -147,7 +147,7 @@ impl Forecast {
         let mut options = self.options.fit_options(&schema.fields()[..train.num_columns() - 1]);
         (options.estimators, options.max_context_rows) = (Some(members), Some(context));
         let Fit { learner, training, plan, .. } = Fit::plan(&schema, &[train], &options, job)?;
-        let test = training.encoder.encode(&RecordBatch::try_from_iter(test)?)?;
+        let test = training.encoder.encode_as(job, &RecordBatch::try_from_iter(test)?)?;
         let mut answers = learner.learn(plan, job, share)?.0.answers(
             &test,
             &Vec::from_iter(self.levels().into_iter().map(Some)),

@@ -30,7 +30,7 @@ impl Kind {
     pub fn answers(self, model: &Model, rows: &RecordBatch, job: &Job) -> Result<ArrayRef> {
         let labelling = &model.training.labelling;
         let answers =
-            model.predictor.answers(&model.training.encoder.encode(rows)?, &[None], job)?.into_iter();
+            model.predictor.answers(&model.training.encoder.encode_as(job, rows)?, &[None], job)?.into_iter();
         let Some(classes) = labelling.classes() else {
             let amounts = answers.map(|row| self.plausible(labelling.restore(row[0])));
             let amounts = Float64Array::from_iter_values(amounts);

@@ -160,6 +160,7 @@ impl UpliftFit {
             request: Request { classes: 0, ..*request },
             positive: None,
             tune: None,
+            corpora: Default::default(),
             ..*learner
         };
         let (predictor, _) = learner.learn(learner.plan(learner.all_rows(), job)?, job, share / 2.0)?;

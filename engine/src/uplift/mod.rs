@@ -145,7 +145,7 @@ impl Uplift {
     /// For each row of `data`, whose features are found by name: the expected outcome if it is treated, less
     /// that if it is not. This blocks, and uses all of rayon's current pool.
     pub fn effects(&self, job: &Job, data: &RecordBatch) -> Result<Float64Array> {
-        Ok(self.effects.of(self.encoder.encode(data)?, job)?.into())
+        Ok(self.effects.of(self.encoder.encode_as(job, data)?, job)?.into())
     }
 
     /// The memory that it holds, without the weights.

@@ -22,6 +22,7 @@ impl UpliftFit {
         let (share, mut scores) = (1.0 / folds.len() as f64, Vec::new());
         // Each fold's effects have an offset of their own, so they are never ranked together.
         for fold in folds {
+            let learner = &*learner.within(&fold.train, job)?;
             let (effects, mut ranked) = (self.learn(learner, &fold.train, job, share)?, Vec::new());
             for rows in fold.test.chunks(ROWS_AT_ONCE) {
                 let rank = |(&row, effect)| Ranked {

@@ -38,7 +38,7 @@ pub(super) fn parse(call: &mut Call, target: String) -> Result<(FitOptions, Stri
             return plan_err!("gap needs time => 'column' to count from");
         }
     }
-    Ok((options, call.option("weights")?.unwrap_or(settings.weights)))
+    Ok((options, call.weights()?))
 }
 
 /// Months count at their longest, which errs on the side of a wider gap.

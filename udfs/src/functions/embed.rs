@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -38,7 +38,7 @@ struct OutOfFold {
     fitting: Fitting,
     folds: usize,
     width: usize,
-    schema: SchemaRef,
+    field: FieldRef,
 }
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
@@ -74,7 +74,7 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     check_names(&data, &fields)?;
     let schema = Arc::new(Schema::new([&data.schema().fields()[..], &fields[..]].concat()));
     let added = own..data.schema().fields().len();
-    let embed = OutOfFold { tabpfn: tabpfn.clone(), fitting, folds, width, schema: schema.clone() };
+    let embed = OutOfFold { tabpfn: tabpfn.clone(), fitting, folds, width, field: fields[0].clone() };
     without(command(embed, schema, vec![data])?, added)
 }
 
@@ -102,6 +102,10 @@ impl Command for OutOfFold {
         format!("{}, folds={}", self.fitting, self.folds)
     }
 
+    fn keeps_input(&self) -> bool {
+        true
+    }
+
     async fn run(
         &self,
         mut inputs: Vec<SendableRecordBatchStream>,
@@ -115,8 +119,10 @@ impl Command for OutOfFold {
         if width != self.width {
             return exec_err!("the weights give embeddings of {width} numbers; add dimensions => {width}");
         }
+        let schema =
+            Schema::new([&rows.schema_ref().fields()[..], std::slice::from_ref(&self.field)].concat());
         let mut columns = rows.columns().to_vec();
         columns.push(granted.run(move |fit, job| fit.embed(job, &rows, folds)).await?.0);
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        Ok(RecordBatch::try_new(schema.into(), columns)?)
     }
 }

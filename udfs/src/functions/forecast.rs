@@ -43,7 +43,7 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     if future.iter().any(|future| !future.all_out_ref_exprs().is_empty()) {
         return plan_err!("future cannot refer to the outer query; join inside it instead");
     }
-    let weights = call.option("weights")?.unwrap_or(call.settings().weights);
+    let weights = call.weights()?;
     call.finish()?;
 
     let ahead = future.as_ref().map(|future| future.schema().as_arrow());

@@ -43,7 +43,7 @@ impl Command for Impute {
         format!("weights={}", self.imputing.weights)
     }
 
-    fn keeps_schema(&self) -> bool {
+    fn keeps_input(&self) -> bool {
         true
     }
 

@@ -31,6 +31,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use crate::call::Call;
 use crate::compute::blame;
 use crate::session::TabPfn;
+use crate::settings::Settings;
 
 struct Function {
     name: &'static str,
@@ -45,6 +46,17 @@ const FUNCTIONS: &[&[Function]] = &[
     &[distill::DISTILL, synthetic::SYNTHETIC],
     &[forecast::FORECAST, uplift::UPLIFT, impute::IMPUTE],
 ];
+
+/// Those that change the session or touch files.
+const WRITING: [Function; 6] =
+    [fit::FIT, drop::DROP, save::SAVE, load::LOAD, distill::DISTILL, relational::RELATE];
+
+pub(crate) fn check_allowed(function: &str, settings: &Settings) -> Result<()> {
+    if settings.read_only && WRITING.iter().any(|writing| writing.name == function) {
+        return plan_err!("tabpfn.read_only is set, so this session cannot change models or touch files");
+    }
+    Ok(())
+}
 
 #[derive(Debug)]
 pub(crate) struct Functions(pub Arc<TabPfn>);
@@ -68,7 +80,8 @@ impl RelationPlanner for Functions {
             if *with_ordinality || sample.is_some() || arguments.settings.is_some() {
                 return plan_err!("{} takes no WITH ORDINALITY, TABLESAMPLE or SETTINGS", function.name);
             }
-            let call = Call::new(arguments.args.clone(), function.usage, context);
+            let allowed = check_allowed(function.name, &Settings::of(context.context_provider().options()));
+            let call = allowed.and_then(|()| Call::new(arguments.args.clone(), function.usage, context));
             let plan =
                 call.and_then(|call| (function.plan)(call, &self.0)).map_err(|e| blame(function.name, e))?;
             // Like any table function, it goes by its own name unless it is given another.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchemaRef, Result, ToDFSchema};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -24,6 +24,8 @@ use datafusion::physical_plan::{
 
 use super::Fixed;
 use crate::compute::blame;
+use crate::functions::check_allowed;
+use crate::settings::Settings;
 
 #[async_trait]
 pub(crate) trait Command: Debug + Send + Sync + 'static {
@@ -34,9 +36,9 @@ pub(crate) trait Command: Debug + Send + Sync + 'static {
         String::new()
     }
 
-    /// Whether the result has the columns of the one input. Their types are not final at planning, since those
-    /// of a CASE or a UNION are coerced later.
-    fn keeps_schema(&self) -> bool {
+    /// Whether the result starts with the columns of the one input. Their types are not final at planning, since
+    /// those of a CASE or a UNION are coerced later.
+    fn keeps_input(&self) -> bool {
         false
     }
 
@@ -80,9 +82,16 @@ impl PartialOrd for CommandNode {
 }
 
 impl CommandNode {
+    fn schema_after(&self, input: Option<SchemaRef>) -> SchemaRef {
+        let Some(input) = input.filter(|_| self.command.keeps_input()) else {
+            return self.schema.inner().clone();
+        };
+        let fields = [&input.fields()[..], &self.schema.fields()[input.fields().len()..]].concat();
+        Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()))
+    }
+
     pub fn to_physical(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
-        let schema =
-            if self.command.keeps_schema() { inputs[0].schema() } else { self.schema.inner().clone() };
+        let schema = self.schema_after(inputs.first().map(|input| input.schema()));
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
@@ -120,10 +129,8 @@ impl UserDefinedLogicalNodeCore for CommandNode {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        let schema = match self.command.keeps_schema() {
-            true => inputs[0].schema().inner().clone().to_dfschema_ref()?,
-            false => self.schema.clone(),
-        };
+        let input = inputs.first().map(|input| input.schema().inner().clone());
+        let schema = self.schema_after(input).to_dfschema_ref()?;
         Ok(Self { command: self.command.clone(), inputs, schema })
     }
 }
@@ -179,6 +186,10 @@ impl ExecutionPlan for CommandExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        // A view or a prepared statement may have been planned before the session became read-only.
+        let function = self.command.function();
+        check_allowed(function, &Settings::of(context.session_config().options()))
+            .map_err(|e| blame(function, e))?;
         let inputs = self.inputs.iter().map(|input| execute_stream(input.clone(), context.clone()));
         let (inputs, command) = (inputs.collect::<Result<_>>()?, self.command.clone());
         let metrics = BaselineMetrics::new(&self.metrics, partition);

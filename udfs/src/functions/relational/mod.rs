@@ -8,6 +8,7 @@ mod relate;
 mod relations;
 
 use super::Function;
+pub(super) use relate::RELATE;
 
 pub(super) const FUNCTIONS: &[Function] =
-    &[relate::RELATE, relations::RELATIONS, flatten::FLATTEN, features::FEATURES, labels::LABELS];
+    &[RELATE, relations::RELATIONS, flatten::FLATTEN, features::FEATURES, labels::LABELS];

@@ -20,7 +20,7 @@ use crate::plan::{Command, command};
 use crate::relational::{Declaration, Map, TableName, Work, check_time};
 use crate::session::TabPfn;
 
-pub(super) const RELATE: Function = Function {
+pub(in crate::functions) const RELATE: Function = Function {
     name: "tabpfn_relate",
     usage: "tabpfn_relate('table', primary_key => 'column', time => 'column', foreign_keys => {'column': 'parent'})",
     plan,
