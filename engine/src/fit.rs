@@ -67,8 +67,19 @@ impl Fit {
         });
         let positive = labelling.classes().and_then(|classes| classes.positive);
         let FitOptions { int8_cache: int8, balance, tune, thinking, .. } = *options;
-        let learner =
-            Learner { pretrained, table, corpora, split, request, positive, int8, balance, tune, thinking };
+        let learner = Learner {
+            pretrained,
+            table,
+            corpora,
+            split,
+            request,
+            positive,
+            int8,
+            balance,
+            tune,
+            thinking,
+            pinned: None,
+        };
 
         let plan = learner.plan(learner.all_rows(), job)?;
         notes.extend_from_slice(&plan.notes);
@@ -127,12 +138,14 @@ impl Fit {
     /// The estimated peak of [`Self::run`], including the model that it leaves but not the weights.
     pub fn bytes(&self) -> usize {
         let Learner { pretrained, table, corpora, int8, thinking, .. } = &self.learner;
-        let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>() + corpora.bytes();
+        let table = table.labels.len() * (table.columns.len() + 3) * size_of::<f64>();
+        // With prose, each fold that is in use has a copy of the table with scores of its own.
+        let copies = if corpora.0.is_empty() { 0 } else { 1 + thinking.map_or(0, Thinking::folds) };
         let members = match thinking {
             Some(level) => level.bytes(&self.learner, &self.plan),
             None => Ensemble::fit_bytes(pretrained, &self.plan.members, *int8),
         };
-        table + self.training.bytes() + members
+        (1 + copies) * table + corpora.bytes() + self.training.bytes() + members
     }
 
     /// Runs the training rows through the network on rayon's current pool. It refuses at once if the

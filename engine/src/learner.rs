@@ -32,6 +32,8 @@ pub(crate) struct Learner {
     pub balance: bool,
     pub tune: Option<Metric>,
     pub thinking: Option<Thinking>,
+    /// The table's last column, if no member may go without it.
+    pub pinned: Option<usize>,
 }
 
 pub(crate) struct Plan {
@@ -56,10 +58,15 @@ impl Learner {
             notes.push("the target has one value, which is always predicted".into());
             return Ok(Plan { rows, members: Vec::new(), notes, is_fold });
         }
-        let (members, more) =
+        let (mut members, more) =
             plan::screened_members(&self.pretrained, &self.table, &rows, self.request, job)?;
+        members.iter_mut().for_each(|member| self.pin(member));
         notes.extend(more);
         Ok(Plan { rows, members, notes, is_fold })
+    }
+
+    pub fn pin(&self, member: &mut MemberPlan) {
+        member.features.extend(self.pinned.filter(|column| !member.features.contains(column)));
     }
 
     /// Rows of one time stay or go together, and a class with no recent row keeps its old ones.

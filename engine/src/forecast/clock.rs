@@ -128,7 +128,9 @@ pub(super) fn date_time(time: i128) -> NaiveDateTime {
 /// A month such as `2024-03` stands for its first day.
 fn with_day(text: &str) -> String {
     match text.trim().split_once('-') {
-        Some((year, month)) if year.len() == 4 && month.len() == 2 => format!("{year}-{month}-01"),
+        Some((year, month)) if year.len() == 4 && month.len() == 2 && month.parse::<u8>().is_ok() => {
+            format!("{year}-{month}-01")
+        }
         _ => text.to_owned(),
     }
 }

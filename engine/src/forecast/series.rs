@@ -149,6 +149,13 @@ impl Tables {
                 "future goes on for more than {MAX_HORIZON} steps after {name}; shorten it or add horizon"
             );
         }
+        if self.horizon.is_none() && series.ahead.is_empty() && !all.is_empty() {
+            refuse!(
+                "future has no row after {}, where {name} ends; if its last rows are those to forecast, filter \
+                 them out of the data",
+                clock.show(grid.time(clock, last))
+            );
+        }
         let times = &future.times[series.ahead.clone()];
         if self.columns.pace.is_none()
             && let Some(&time) = times.iter().find(|&&time| !grid.holds(clock, time))
@@ -176,12 +183,16 @@ impl Series {
     }
 }
 
-/// Counting on from 202412 or 20241231 would give times that do not exist.
+/// Counting on from 20244, 202412 or 20241231 would give times that do not exist.
 fn check_not_dates(clock: &Clock, times: &[i128]) -> Result<()> {
     let in_year =
         |n: i128, parts: i128| (1900..2200).contains(&(n / 100)) && (1..=parts).contains(&(n % 100));
     let is_date = |&n: &i128| in_year(n, 53) || (in_year(n / 100, 12) && (1..=31).contains(&(n % 100)));
-    if !clock.has_calendar() && !times.is_empty() && times.iter().all(is_date) {
+    let is_quarter = |&n: &i128| (1900..2200).contains(&(n / 10)) && (1..=4).contains(&(n % 10));
+    if !clock.has_calendar()
+        && !times.is_empty()
+        && (times.iter().all(is_date) || times.iter().all(is_quarter))
+    {
         refuse!(
             "the time '{}' holds numbers such as {}, which look like dates; convert it with to_date or \
              make_date, or add step => 1 if they are a count",

@@ -12,12 +12,15 @@ use super::series::{Series, Tables};
 use super::sheet::Sheet;
 use super::trend::Trend;
 use super::views::{History, View};
-use crate::stats::{Moments, varies};
+use crate::stats::{Moments, levels, varies};
 use crate::table::pick;
 use crate::{Error, Fit, Job, Point, Result};
 
 /// A mean does not survive the logarithm, so it is taken over this many evenly spaced quantiles.
 const MEAN_LEVELS: usize = 200;
+/// The most categories of one covariate, and the most numbers in all, that the trend is corrected for.
+const MOST_CATEGORIES: usize = 32;
+const MOST_CORRECTIONS: usize = 100;
 
 impl Forecast {
     /// The quantile levels to ask for: the median, those that are returned, and any for the mean.
@@ -43,11 +46,14 @@ impl Forecast {
         }
 
         let known = series.positions(&columns.clock, &pick(&data.times, &places));
-        let (trend, history) = self.history(series, &known, &values, &ahead);
-        let quantiles = self.average(&history, series, &rows, job, share).map_err(|error| match error {
+        let blame = |error| match error {
             Error::Input(cause) => Error::Input(format!("in {}, {cause}", data.name(&series.places))),
             other => other,
-        })?;
+        };
+        let covariates = self.covariates(&rows, &values, job).map_err(blame)?;
+        let (trend, history) = self.history(series, &known, &values, &covariates, &ahead);
+        let mut quantiles = self.average(&history, series, &rows, job, share).map_err(blame)?;
+        quantiles.iter_mut().flatten().for_each(|quantile| *quantile = quantile.min(trend.ceiling));
 
         let normal = Vec::from_iter(self.levels().iter().map(|&level| Normal::standard().inverse_cdf(level)));
         let never_negative = values.iter().all(|&value| value >= 0.0);
@@ -98,13 +104,20 @@ impl Forecast {
         Ok(sums)
     }
 
-    fn history(&self, series: &Series, known: &[i64], values: &[f64], ahead: &[i64]) -> (Trend, History) {
+    fn history(
+        &self,
+        series: &Series,
+        known: &[i64],
+        values: &[f64],
+        covariates: &[Vec<f64>],
+        ahead: &[i64],
+    ) -> (Trend, History) {
         let (clock, grid) = (&self.tables.columns.clock, &series.grid);
         let main = |seasons: &[Season]| seasons.first().map_or(1, |season| season.steps.round() as i64);
         let mut seasons = seasons::known(&self.options.seasons, clock, grid, known);
-        let (_, rest) = Trend::fit(known, values, main(&seasons));
+        let (_, rest) = Trend::fit(known, values, covariates, main(&seasons));
         seasons::find(&mut seasons, clock, grid, known, &rest);
-        let (trend, values) = Trend::fit(known, values, main(&seasons));
+        let (trend, values) = Trend::fit(known, values, covariates, main(&seasons));
 
         let positions = [known, ahead].concat();
         let phases = |season: Season| positions.iter().map(|&at| season.phase(clock, grid, at)).collect();
@@ -122,31 +135,14 @@ impl Forecast {
         job: &Job,
         share: f64,
     ) -> Result<Vec<Vec<f64>>> {
-        let Tables { data, future, columns, .. } = &self.tables;
-        let numbers = |values: &[f64]| Arc::new(Float64Array::from(values.to_vec())) as ArrayRef;
-        let names = &columns.schemas[0].fields()[1 + data.keys.len()..];
-        let table = |part: std::ops::Range<usize>, sheet: &Sheet, rows: Vec<usize>| -> Result<Vec<_>> {
-            let name = |number| format!("{} #{number}", columns.clock.name);
-            let made = view.features.iter().enumerate();
-            let mut table: Vec<_> = made.map(|(at, made)| (name(at), numbers(&made[part.clone()]))).collect();
-            let rows = UInt64Array::from_iter_values(rows.into_iter().map(|row| row as u64));
-            for (field, covariate) in names.iter().zip(&sheet.others) {
-                table.push((field.name().clone(), take(&covariate.array, &rows, None)?));
-            }
-            Ok(table)
-        };
-        let context = view.target.len();
-        let mut train = table(0..context, data, pick(rows, &view.rows[..context]))?;
-        train.push((names[names.len() - 1].name().clone(), numbers(&view.target)));
-        let train = RecordBatch::try_from_iter(train)?;
+        let (Tables { data, future, .. }, context) = (&self.tables, view.target.len());
+        let (known, ahead): (Vec<_>, Vec<_>) =
+            view.features.iter().map(|made| made.split_at(context)).unzip();
+        let (Fit { learner, training, plan, .. }, _) =
+            self.plan_fit(&known, &pick(rows, &view.rows[..context]), &view.target, members, job)?;
         // With no future there are no covariates to take.
         let future = future.as_ref().unwrap_or(data);
-        let test = table(context..view.rows.len(), future, future.order[series.ahead.clone()].to_vec())?;
-
-        let schema = train.schema();
-        let mut options = self.options.fit_options(&schema.fields()[..train.num_columns() - 1]);
-        (options.estimators, options.max_context_rows) = (Some(members), Some(context));
-        let Fit { learner, training, plan, .. } = Fit::plan(&schema, &[train], &options, job)?;
+        let test = self.features(&ahead, future, &future.order[series.ahead.clone()])?;
         let test = training.encoder.encode_as(job, &RecordBatch::try_from_iter(test)?)?;
         let mut answers = learner.learn(plan, job, share)?.0.answers(
             &test,
@@ -156,4 +152,61 @@ impl Forecast {
         answers.iter_mut().flatten().for_each(|answer| *answer = training.labelling.restore(*answer));
         Ok(answers)
     }
+
+    /// The covariates of the data's `rows` as a fit reads them, with a column for each category.
+    fn covariates(&self, rows: &[usize], values: &[f64], job: &Job) -> Result<Vec<Vec<f64>>> {
+        if self.tables.data.others.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A fit needs one feature that varies.
+        let count = Vec::from_iter((0..rows.len()).map(|row| row as f64));
+        let (fit, table) = self.plan_fit(&[&count], rows, values, 1, job)?;
+        let columns =
+            fit.training.encoder.encode_as(job, &table)?.into_iter().zip(fit.learner.table.categorical);
+        let spread = |(column, categorical): (Vec<f64>, bool)| {
+            let indicator = |level: f64| column.iter().map(|&x| f64::from(x == level)).collect();
+            match levels(&column) {
+                levels if categorical && levels.len() <= MOST_CATEGORIES => {
+                    levels.into_iter().map(indicator).collect()
+                }
+                _ => vec![column],
+            }
+        };
+        Ok(columns.skip(1).flat_map(spread).take(MOST_CORRECTIONS).collect())
+    }
+
+    /// Also returns the table that it read.
+    fn plan_fit(
+        &self,
+        made: &[&[f64]],
+        rows: &[usize],
+        target: &[f64],
+        members: usize,
+        job: &Job,
+    ) -> Result<(Fit, RecordBatch)> {
+        let mut table = self.features(made, &self.tables.data, rows)?;
+        let fields = self.tables.columns.schemas[0].fields();
+        table.push((fields[fields.len() - 1].name().clone(), numbers(target)));
+        let table = RecordBatch::try_from_iter(table)?;
+        let mut options = self.options.fit_options(&table.schema_ref().fields()[..table.num_columns() - 1]);
+        (options.estimators, options.max_context_rows) = (Some(members), Some(target.len()));
+        Ok((Fit::plan(table.schema_ref(), std::slice::from_ref(&table), &options, job)?, table))
+    }
+
+    /// Columns that were `made` of the time, then the covariates of a sheet's `rows`.
+    fn features(&self, made: &[&[f64]], sheet: &Sheet, rows: &[usize]) -> Result<Vec<(String, ArrayRef)>> {
+        let Tables { data, columns, .. } = &self.tables;
+        let named = |(at, made): (usize, &&[f64])| (format!("{} #{at}", columns.clock.name), numbers(made));
+        let mut table = Vec::from_iter(made.iter().enumerate().map(named));
+        let rows = UInt64Array::from_iter_values(rows.iter().map(|&row| row as u64));
+        for (field, covariate) in columns.schemas[0].fields()[1 + data.keys.len()..].iter().zip(&sheet.others)
+        {
+            table.push((field.name().clone(), take(&covariate.array, &rows, None)?));
+        }
+        Ok(table)
+    }
+}
+
+fn numbers(values: &[f64]) -> ArrayRef {
+    Arc::new(Float64Array::from(values.to_vec()))
 }

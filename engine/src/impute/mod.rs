@@ -39,7 +39,7 @@ pub struct Filling {
 impl Impute {
     /// Checks all that can be checked without the rows. The target and the task of `options` are not used.
     /// Without `columns`, it fills the numbers and categories that `options` do not exclude.
-    pub fn new(schema: &Schema, columns: Option<&[String]>, options: FitOptions) -> Result<Self> {
+    pub fn new(schema: &Schema, columns: Option<&[String]>, mut options: FitOptions) -> Result<Self> {
         let index = ColumnIndex::new(schema.fields());
         let find = |option, names: &[String]| -> Result<Vec<_>> {
             names.iter().map(|name| index.require(option, name)).collect()
@@ -58,6 +58,17 @@ impl Impute {
                 (0..schema.fields().len()).filter(|at| can_be_filled(at) && !excluded.contains(at)).collect()
             }
         };
+        match &options.features {
+            Some(features) if !named => {
+                let features = find("features", features)?;
+                columns.retain(|at| features.iter().any(|feature| feature != at));
+            }
+            Some(_) => {}
+            None => {
+                let nested = schema.fields().iter().filter(|field| Storage::of(field.data_type()).is_none());
+                options.exclude.extend(nested.map(|field| field.name().clone()));
+            }
+        }
         columns.sort_unstable();
         columns.dedup();
         if let Some(field) = columns.iter().find(|at| !can_be_filled(at)).map(|&at| schema.field(at)) {
@@ -109,8 +120,11 @@ impl Impute {
     fn read(&self, data: &RecordBatch, position: usize) -> Result<Option<Column>> {
         let (index, field) =
             (ColumnIndex::new(data.schema_ref().fields()), data.schema_ref().field(position));
-        let mut declared = self.options.categorical.iter().chain(&self.options.text);
-        let declared = declared.any(|name| index.find(name).is_ok_and(|found| found == Some(position)));
+        let declared = self
+            .options
+            .categorical
+            .iter()
+            .any(|name| index.find(name).is_ok_and(|found| found == Some(position)));
         match Column::read(field, data.column(position), declared, self.named)? {
             Err(cause) if self.named => refuse!("cannot fill '{}': {cause}", field.name()),
             verdict => Ok(verdict.ok().flatten()),

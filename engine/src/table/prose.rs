@@ -8,6 +8,7 @@ use super::target::Target;
 use super::typing::Verdict;
 use super::values::Values;
 use crate::text::{Corpus, Prose, SentenceEncoder, word_count};
+use crate::validation::folds::Split;
 use crate::{Job, Result};
 
 /// Words in the average text. Names of people, firms and places mostly have fewer.
@@ -24,11 +25,12 @@ pub(super) fn is_wordy(distinct: &BTreeSet<&str>, generated: bool) -> bool {
     })
 }
 
-/// `values` are those of the labelled rows.
+/// `values` and `split` are those of the labelled rows.
 pub(super) fn read(
     name: &str,
     values: &Values,
     target: &Target,
+    split: &Split,
     sentences: Option<Arc<SentenceEncoder>>,
     job: &Job,
 ) -> Result<Verdict<(Feature, Corpus)>> {
@@ -36,7 +38,7 @@ pub(super) fn read(
         return Ok(Err("text whose words never repeat"));
     };
     let classes = target.classes.as_ref().map_or(0, |classes| classes.names.len());
-    let reading = Reading::Prose(Prose::fit(&corpus, &target.values, classes, job)?);
+    let reading = Reading::Prose(Prose::fit(&corpus, split, &target.values, classes, job)?);
     Ok(Ok((
         Feature { name: name.to_owned(), storage: values.storage, reading, strays: BTreeSet::new() },
         corpus,

@@ -19,6 +19,7 @@ use crate::error::refuse;
 use crate::preprocess::recipe::Typing;
 use crate::stats::levels;
 use crate::text::{Corpora, Corpus, SentenceEncoder};
+use crate::validation::folds::Split;
 use crate::{FitOptions, Job, Result, Selection, listed};
 
 /// How a column of the training table was read.
@@ -154,11 +155,15 @@ impl Reader<'_> {
     fn read_prose(&self, verdicts: &mut [Verdict<Encoded>], target: &Target, job: &Job) -> Result<()> {
         let columns = self.selection.features.iter().zip(verdicts);
         let waiting = Vec::from_iter(columns.filter(|(_, verdict)| matches!(verdict, Err(PROSE))));
-        let name = self.options.text_encoder.as_ref().filter(|_| !waiting.is_empty());
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        let split = Split::read(self, &Vec::from_iter(target.labelled.values().set_indices()))?;
+        let name = self.options.text_encoder.as_ref();
         let sentences = name.map(|name| SentenceEncoder::open(name, job)).transpose()?.map(Arc::new);
         for (&column, verdict) in waiting {
             let (name, values) = (self.schema.field(column).name(), self.labelled(column, target)?);
-            *verdict = match prose::read(name, &values, target, sentences.clone(), job)? {
+            *verdict = match prose::read(name, &values, target, &split, sentences.clone(), job)? {
                 Ok((feature, corpus)) => {
                     let encoded = feature.encode(&values, job)?;
                     Ok((feature, encoded, Some(corpus)))

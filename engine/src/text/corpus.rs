@@ -10,6 +10,7 @@ use super::ngrams::Ngrams;
 use super::vector::{Vector, Vectorizer, dot, for_each_text, key_of, start_of};
 use super::{Projection, SentenceEncoder, scores};
 use crate::stats::sorted;
+use crate::validation::folds::Split;
 use crate::{Job, Result};
 
 /// These bound the distinct texts that are learnt from. The others count as new ones.
@@ -64,22 +65,31 @@ impl Corpus {
     }
 
     /// Learns from the labels of `rows` alone. Rows of one text count once, with their mean label, so that none
-    /// of them is scored by another's.
+    /// of them is scored by another's. Nor is a text scored by those of its group, or of its stretch of time.
     pub(super) fn scores(
         &self,
-        rows: impl Iterator<Item = usize>,
+        rows: &[usize],
+        split: &Split,
         labels: &[f64],
         classes: usize,
         job: &Job,
     ) -> Result<Projection> {
-        let mut by_text = BTreeMap::<_, Vec<_>>::new();
-        for row in rows.filter(|&row| self.texts.is_valid(row)) {
+        let (mut by_text, mut parts) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        for (&row, part) in
+            rows.iter().zip(split.parts(rows, scores::PARTS)).filter(|&(&row, _)| self.texts.is_valid(row))
+        {
             if let Ok(text) = self.keys.binary_search(&key_of(self.texts.value(row))) {
                 by_text.entry(text).or_default().push(labels[row]);
+                parts.entry(text).and_modify(|lowest| *lowest = part.min(*lowest)).or_insert(part);
             }
         }
+        // The texts' order is random, so those that are free to go anywhere are dealt in turn.
+        let parts = Vec::from_iter(
+            parts.into_values().zip(0..).map(|(part, turn)| part.unwrap_or(turn % scores::PARTS)),
+        );
         let vectors = Vec::from_iter(by_text.keys().map(|&text| &self.vectors[text]));
-        let learn = |targets: Vec<f32>| scores::learn(&vectors, &targets, self.vectorizer.dimension(), job);
+        let learn =
+            |targets: Vec<f32>| scores::learn(&vectors, &parts, &targets, self.vectorizer.dimension(), job);
         let scores = targets(&Vec::from_iter(by_text.values()), classes).into_par_iter().map(learn);
         let scores = scores.collect::<Result<Vec<_>>>()?;
 

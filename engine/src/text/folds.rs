@@ -23,8 +23,7 @@ impl Learner {
     pub fn within(&self, rows: &[usize], job: &Job) -> Result<Cow<'_, Self>> {
         let mut learner = Cow::Borrowed(self);
         for ((_, corpus), span) in self.corpora.0.iter().zip(self.score_spans()) {
-            let scores =
-                corpus.scores(rows.iter().copied(), &self.table.labels, self.request.classes, job)?;
+            let scores = corpus.scores(rows, &self.split, &self.table.labels, self.request.classes, job)?;
             learner
                 .to_mut()
                 .table

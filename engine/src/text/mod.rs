@@ -19,6 +19,7 @@ use std::sync::Arc;
 use arrow::array::{Array, StringViewArray};
 use serde::{Deserialize, Serialize};
 
+use crate::validation::folds::Split;
 use crate::{Job, Result};
 pub(crate) use corpus::Corpus;
 pub(crate) use folds::Corpora;
@@ -45,9 +46,9 @@ struct Projection {
 }
 
 impl Prose {
-    /// `labels` are those of the corpus's rows, and `classes` is 0 for regression.
-    pub fn fit(corpus: &Corpus, labels: &[f64], classes: usize, job: &Job) -> Result<Self> {
-        let mut projection = corpus.scores(0..labels.len(), labels, classes, job)?;
+    /// `split` and `labels` are those of the corpus's rows, and `classes` is 0 for regression.
+    pub fn fit(corpus: &Corpus, split: &Split, labels: &[f64], classes: usize, job: &Job) -> Result<Self> {
+        let mut projection = corpus.scores(&Vec::from_iter(0..labels.len()), split, labels, classes, job)?;
         let scores = projection.directions.len();
         let components = components::leading(&corpus.vectors, corpus.vectorizer.dimension(), job)?;
         for (numbers, vector) in projection.known.values_mut().zip(&corpus.vectors) {

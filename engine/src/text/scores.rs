@@ -6,7 +6,7 @@
 use super::vector::{Vector, combine, project};
 use crate::{Job, Result};
 
-const PARTS: usize = 8;
+pub(super) const PARTS: usize = 8;
 type Lanes = super::vector::Lanes<PARTS>;
 
 /// For vectors whose mean squared length is 1.
@@ -22,11 +22,15 @@ pub(super) struct Score {
     pub held_out: Vec<f32>,
 }
 
-/// Texts are dealt to the parts in turn, so their order must have nothing to do with `labels`.
-pub(super) fn learn(vectors: &[&Vector], labels: &[f32], dimension: usize, job: &Job) -> Result<Score> {
-    let taught = Vec::from_iter(
-        (0..labels.len()).map(|text| Lanes::from_fn(|part, _| f32::from(part != text % PARTS))),
-    );
+/// `parts` holds each text's, below [`PARTS`].
+pub(super) fn learn(
+    vectors: &[&Vector],
+    parts: &[usize],
+    labels: &[f32],
+    dimension: usize,
+    job: &Job,
+) -> Result<Score> {
+    let taught = Vec::from_iter(parts.iter().map(|&own| Lanes::from_fn(|part, _| f32::from(part != own))));
     let count: Lanes = taught.iter().sum();
     let mean = ratio(&taught.iter().zip(labels).map(|(taught, &label)| taught * label).sum(), &count);
     let centred = |(taught, &label): (&Lanes, &f32)| (Lanes::repeat(label) - mean).component_mul(taught);
@@ -47,10 +51,10 @@ pub(super) fn learn(vectors: &[&Vector], labels: &[f32], dimension: usize, job: 
         answers.map(|((answer, taught), mix)| answer.component_mul(taught) + mix * PENALTY).collect()
     };
     let weights = weights(&conjugate_gradients(times_kernel, labels, job)?);
-    let answers = project(vectors, &weights).into_iter().enumerate();
+    let answers = project(vectors, &weights).into_iter().zip(parts);
     Ok(Score {
         direction: weights.iter().map(Lanes::mean).collect(),
-        held_out: answers.map(|(text, answers)| answers[text % PARTS]).collect(),
+        held_out: answers.map(|(answers, &part)| answers[part]).collect(),
     })
 }
 
@@ -110,7 +114,8 @@ mod tests {
     use crate::text::vector::random;
 
     fn score(vectors: &[Vector], labels: &[f32]) -> Score {
-        learn(&Vec::from_iter(vectors), labels, 30, &Job::default()).unwrap()
+        let parts = Vec::from_iter((0..labels.len()).map(|text| text % PARTS));
+        learn(&Vec::from_iter(vectors), &parts, labels, 30, &Job::default()).unwrap()
     }
 
     /// The weights of one part's regression, by dense algebra in the primal form.

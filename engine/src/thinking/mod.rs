@@ -53,6 +53,10 @@ impl Thinking {
         self.effort().members
     }
 
+    pub(crate) fn folds(self) -> usize {
+        self.effort().folds
+    }
+
     /// The search's work, in fits of one member.
     pub(crate) fn trials(self) -> usize {
         let Effort { folds, rounds, .. } = self.effort();

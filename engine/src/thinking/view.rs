@@ -145,6 +145,7 @@ impl View {
                 Quarters => cuts = 2,
             }
         }
+        learner.pin(&mut member);
         let mut parts = vec![member];
         for _ in 0..cuts {
             let halve = |part| local::halve(part, table, &survey.draw(&dealt, rng), rng);

@@ -112,16 +112,10 @@ impl UpliftFit {
         job: &Job,
         share: f64,
     ) -> Result<(Predictor, Outcome)> {
-        let mut plan = learner.plan(rows.to_vec(), job)?;
-        if matches!(self.method, Method::S) {
-            if plan.rows.iter().all(|&row| self.treated[row] == self.treated[plan.rows[0]]) {
-                refuse!("the newest rows are all in one arm; remove time, or raise max_context_rows");
-            }
-            // A member of a wide table takes only some features, and without the arm it would see no effect.
-            let arm = learner.table.columns.len() - 1;
-            for member in plan.members.iter_mut().filter(|member| !member.features.contains(&arm)) {
-                member.features.push(arm);
-            }
+        let plan = learner.plan(rows.to_vec(), job)?;
+        let one_arm = plan.rows.iter().all(|&row| self.treated[row] == self.treated[plan.rows[0]]);
+        if matches!(self.method, Method::S) && one_arm {
+            refuse!("the newest rows are all in one arm; remove time, or raise max_context_rows");
         }
         Ok((learner.learn(plan, job, share)?.0, self.outcome))
     }

@@ -105,6 +105,8 @@ impl UpliftFit {
         let method = match uplift.learner {
             MetaLearner::T => Method::T,
             MetaLearner::S => {
+                // A member without the arm would see no effect.
+                fit.learner.pinned = Some(fit.learner.table.columns.len());
                 fit.learner.table.columns.push(treated.iter().map(|&arm| f64::from(arm)).collect());
                 fit.learner.table.categorical.push(true);
                 Method::S

@@ -1,6 +1,7 @@
 //! How well estimated effects rank the rows of a randomised trial.
 
 use super::UpliftFit;
+use super::outcome::Outcome;
 use crate::stats::Moments;
 use crate::validation::ROWS_AT_ONCE;
 use crate::{Job, Metric, Result, Score, memory};
@@ -31,6 +32,11 @@ impl UpliftFit {
                     outcome: self.outcome.observed(learner.table.labels[row]),
                 };
                 ranked.extend(rows.iter().zip(effects.of(self.features(learner, rows), job)?).map(rank));
+            }
+            if matches!(self.outcome, Outcome::Amount(_)) {
+                // Or the amounts' level, times the arms' chance imbalance, would swamp the effects.
+                let mean = Moments::of(&Vec::from_iter(ranked.iter().map(|row| row.outcome))).mean;
+                ranked.iter_mut().for_each(|row| row.outcome -= mean);
             }
             scores.extend(qini(ranked));
         }

@@ -53,6 +53,19 @@ pub(crate) struct Fold {
 }
 
 impl Split {
+    /// For each of `rows`, which of `count` parts it must be in: its group's, or that of its stretch of time.
+    pub fn parts(&self, rows: &[usize], count: usize) -> Vec<Option<usize>> {
+        match self {
+            Self::Stratified => vec![None; rows.len()],
+            Self::Groups(groups) => rows.iter().map(|&row| Some(groups[row] % count)).collect(),
+            Self::Forward { times, .. } => {
+                let ordered = sorted(&pick(times, rows));
+                let earlier = |row: usize| ordered.partition_point(|&time| time < times[row]);
+                rows.iter().map(|&row| Some(earlier(row) * count / rows.len())).collect()
+            }
+        }
+    }
+
     pub fn read(reader: &Reader, origins: &[usize]) -> Result<Self> {
         let read = |column| gather(reader.schema, reader.batches, column);
         if let Some(column) = reader.selection.group {
