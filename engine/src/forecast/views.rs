@@ -70,7 +70,9 @@ impl History {
         };
         let (described, scales): (Vec<_>, Vec<_>) = rows.iter().map(describe).unzip();
         let column = |at: usize| described.iter().map(|row| row[at]).collect();
-        let mut features: Vec<_> = (0..described[0].len()).map(column).collect();
+        let mut features: Vec<Vec<_>> = (0..described[0].len()).map(column).collect();
+        // After an outlier in the last rows, the network would follow these far beyond all that it saw.
+        features[1..].iter_mut().for_each(|feature| keep_within(feature, context));
         features.extend(self.seasons.iter().flat_map(|(_, phases)| waves(&pick(phases, &rows), 1.0)));
         let target = rows.iter().zip(&scales).take(context);
         let target = target.map(|(&row, (base, unit))| (self.values[row] - base) / unit).collect();
@@ -124,6 +126,13 @@ impl History {
         let usable = lengths
             .filter(move |&(number, steps)| number == 0 || (steps.fract() == 0.0 && 2.0 * steps < span));
         usable.map(|(_, steps)| steps).take(LAGGED_SEASONS)
+    }
+}
+
+/// Holds the later values within the range of the first `known`.
+fn keep_within(values: &mut [f64], known: usize) {
+    if let [low, .., high] = sorted(&values[..known])[..] {
+        values[known..].iter_mut().for_each(|value| *value = value.clamp(low, high));
     }
 }
 
