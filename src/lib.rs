@@ -7,6 +7,8 @@ mod statements;
 
 pub use datafusion;
 pub use statements::{Script, sql};
+#[cfg(feature = "distributed")]
+pub use tabpfn_distributed as distributed;
 pub use tabpfn_engine::{
     ColumnReport, Device, Distill, DistillOptions, Error, EvaluateOptions, ExplainOptions, Fidelity, Fit,
     FitOptions, Forecast, ForecastColumns, ForecastOptions, Gap, Job, Metric, Model, Point, Precision,

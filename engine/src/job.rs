@@ -29,7 +29,8 @@ impl Job {
     }
 
     /// Records that another `share` of the work is done, and stops it if it was cancelled.
-    pub(crate) fn advance(&self, share: f64) -> Result<()> {
+    #[doc(hidden)]
+    pub fn advance(&self, share: f64) -> Result<()> {
         self.done.fetch_add((share * PARTS) as u64, Relaxed);
         self.check()
     }

@@ -121,7 +121,8 @@ impl Model {
         self.predictor.working_bytes(rows, self.summary.features, self.summary.classes)
     }
 
-    pub(crate) fn is_student(&self) -> bool {
+    /// Whether the model was distilled from another.
+    pub fn is_student(&self) -> bool {
         matches!(self.predictor.core, Core::Student(_))
     }
 }

@@ -33,7 +33,7 @@ impl std::fmt::Display for Task {
 }
 
 /// The options of a fit. Start from [`FitOptions::new`] and set the fields that you need.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FitOptions {
     /// The column to predict.
@@ -56,13 +56,15 @@ pub struct FitOptions {
     pub estimators: Option<usize>,
     /// Seeds the members' shuffles and samples.
     pub seed: u64,
-    /// The pretrained weights; by default the built-in ones.
+    /// The pretrained weights; by default the built-in ones. Like the device, they are not serialised.
+    #[serde(skip, default = "Weights::builtin")]
     pub weights: Arc<Weights>,
     /// Past this many rows, each member takes its own stratified sample.
     pub max_context_rows: Option<usize>,
     /// The number format of matrix products.
     pub precision: Precision,
     /// Where the network runs.
+    #[serde(skip)]
     pub device: Device,
     /// Keep the in-context keys and values in one byte each, which is smaller and a little slower.
     pub int8_cache: bool,

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, Float64Array, MapArray, StructArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::refuse;
@@ -14,7 +15,7 @@ use crate::table::values::value_type;
 use crate::training::Labelling;
 
 /// Which statistic of a regressor's distribution is the `prediction`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Point {
     /// Best for squared error; the default.
     Mean,
@@ -23,7 +24,7 @@ pub enum Point {
 }
 
 /// What a prediction returns. Start from the default and set the fields that you need.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PredictOptions {
     /// For classifiers: add `probabilities`, a map from label to probability.

@@ -64,6 +64,15 @@ pub(crate) enum Origin {
     External { sha256: String },
 }
 
+impl Origin {
+    pub fn sha256(&self) -> String {
+        match self {
+            Self::Carried(checkpoint) => format!("{:x}", Sha256::digest(checkpoint)),
+            Self::External { sha256 } => sha256.clone(),
+        }
+    }
+}
+
 impl Weights {
     /// The small model that is compiled in.
     pub fn builtin() -> Arc<Self> {

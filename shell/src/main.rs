@@ -1,13 +1,11 @@
 //! `tabpfn-sql`: the command line, the threads and the exit status.
 
-mod csv;
-mod files;
+#[cfg(feature = "distributed")]
+mod cluster;
 mod output;
 mod progress;
 mod prompt;
-mod session;
 mod shell;
-mod stores;
 
 use std::error::Error;
 use std::io::{self, IsTerminal, Read};
@@ -18,8 +16,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+use tabpfn_sql::report;
 
-use crate::output::{Format, report};
+use crate::output::Format;
 use crate::shell::{Shell, Source, Stop};
 
 #[global_allocator]
@@ -44,11 +43,14 @@ struct Arguments {
     #[arg(short, long)]
     quiet: bool,
     /// Threads to compute on [default: one for each core]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", global = true)]
     threads: Option<NonZeroUsize>,
     /// Memory for queries and models, such as 500m or 4g [default: no limit]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", global = true)]
     memory_limit: Option<ByteSize>,
+    #[cfg(feature = "distributed")]
+    #[command(flatten)]
+    cluster: cluster::Options,
 }
 
 fn main() -> ExitCode {
@@ -56,7 +58,7 @@ fn main() -> ExitCode {
         Ok(Ok(()) | Err(Stop::OutputClosed)) => ExitCode::SUCCESS,
         Ok(Err(Stop::Interrupted)) => ExitCode::from(130),
         Ok(Err(Stop::Failed(message))) => fail(&message),
-        Err(error) => fail(&error.to_string()),
+        Err(error) => fail(&error.downcast_ref().map_or_else(|| error.to_string(), tabpfn_sql::message)),
     }
 }
 
@@ -68,19 +70,36 @@ fn fail(message: &str) -> ExitCode {
 fn run() -> Result<Result<(), Stop>, Box<dyn Error>> {
     let matches = Arguments::command().get_matches();
     let arguments = Arguments::from_arg_matches(&matches)?;
-    let sources = read_sources(&arguments, &matches)?;
-
     let threads = arguments.threads.map_or_else(std::thread::available_parallelism, Ok)?.get();
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        let ctx = session::open(threads, arguments.memory_limit.map(|limit| limit.as_u64() as usize))?;
-        let tabpfn = datafusion_tabpfn::register(&ctx);
-        let mut shell = Shell { ctx, tabpfn, format: arguments.format, quiet: arguments.quiet };
-        if sources.is_empty() { prompt::run(&mut shell).await.map(Ok) } else { Ok(shell.run(&sources).await) }
-    });
+    let outcome = runtime.block_on(work(&arguments, &matches));
     // Long enough for a dropped query to remove its spill files, without waiting for a stalled read.
     runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+async fn work(arguments: &Arguments, matches: &ArgMatches) -> Result<Result<(), Stop>, Box<dyn Error>> {
+    let runtime = tabpfn_sql::runtime(arguments.memory_limit.map(|limit| limit.as_u64() as usize))?;
+    #[cfg(feature = "distributed")]
+    if let Some(role) = &arguments.cluster.role {
+        return role.play(runtime).await.map(Ok);
+    }
+    let sources = read_sources(arguments, matches)?;
+    let ctx = tabpfn_sql::open(runtime)?;
+    let tabpfn = datafusion_tabpfn::register(&ctx);
+    #[cfg(feature = "distributed")]
+    let cluster = arguments.cluster.attach(&tabpfn)?;
+    let mut shell = Shell { ctx, tabpfn, format: arguments.format, quiet: arguments.quiet };
+    let outcome = if sources.is_empty() {
+        prompt::run(&mut shell).await.map(Ok)
+    } else {
+        Ok(shell.run(&sources).await)
+    };
+    #[cfg(feature = "distributed")]
+    if let Some(cluster) = cluster {
+        cluster.close().await;
+    }
     outcome
 }
 

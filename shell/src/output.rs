@@ -1,6 +1,5 @@
-//! Prints results on standard output and messages on standard error.
+//! Prints results on standard output.
 
-use std::fmt::Arguments;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -24,11 +23,6 @@ pub enum Format {
     Table,
     Csv,
     Json,
-}
-
-/// Unlike `eprintln!`, does not panic when standard error is a closed pipe.
-pub fn report(message: Arguments) {
-    writeln!(io::stderr(), "{message}").ok();
 }
 
 /// Returns the number of rows.

@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
+use tabpfn_sql::report;
 
-use crate::output::{Format, report};
+use crate::output::Format;
 use crate::shell::{Shell, Source, Stop};
 
 const HELP: &str = r"Statements end with a semicolon and may span lines. Ctrl-C stops a query.

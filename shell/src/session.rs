@@ -1,17 +1,20 @@
-//! Assembles the session that every statement runs in.
+//! Assembles the session, and runs statements in it.
 
 use std::sync::Arc;
 
-use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::common::ParamValues;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
 use datafusion_cli::object_storage::{AwsOptions, GcpOptions};
 
-use crate::stores::OnDemandStores;
+use crate::stores::{self, OnDemandStores};
 use crate::{csv, files};
 
-pub fn open(threads: usize, memory_limit: Option<usize>) -> Result<SessionContext> {
-    let config = SessionConfig::from_env()?.with_information_schema(true).with_target_partitions(threads);
+/// Memory and object stores. It must be called within a multi-threaded tokio runtime.
+pub fn runtime(memory_limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
     let mut runtime = RuntimeEnvBuilder::new()
         .with_object_store_registry(Arc::new(OnDemandStores::new()))
         // A cached listing would hide the files written to a folder since it was first read.
@@ -19,11 +22,41 @@ pub fn open(threads: usize, memory_limit: Option<usize>) -> Result<SessionContex
     if let Some(bytes) = memory_limit {
         runtime = runtime.with_memory_limit(bytes, 1.0);
     }
+    runtime.build_arc()
+}
 
-    let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
+/// A session with a partition for each of rayon's threads.
+pub fn open(runtime: Arc<RuntimeEnv>) -> Result<SessionContext> {
+    let config = SessionConfig::from_env()?
+        .with_information_schema(true)
+        .with_target_partitions(rayon::current_num_threads());
+    let ctx = SessionContext::new_with_config_rt(config, runtime);
     ctx.register_table_options_extension(AwsOptions::default());
     ctx.register_table_options_extension(GcpOptions::default());
     csv::register(&ctx)?;
     files::register(&ctx);
+    datafusion_tabpfn::register(&ctx);
     Ok(ctx)
+}
+
+/// Starts a statement, with any values for its placeholders.
+pub async fn execute(
+    ctx: &SessionContext,
+    statement: Statement,
+    parameters: Option<ParamValues>,
+) -> Result<SendableRecordBatchStream> {
+    let mut plan = ctx.state().statement_to_plan(statement).await?;
+    if let Some(parameters) = parameters {
+        plan = plan.replace_params_with_values(&parameters)?;
+    }
+    stores::apply_options(ctx, &plan).await?;
+    ctx.execute_logical_plan(plan).await?.execute_stream().await
+}
+
+/// An error without DataFusion's name for its kind.
+pub fn message(error: &DataFusionError) -> String {
+    match error {
+        DataFusionError::SQL(error, detail) => format!("{error}{}", detail.as_deref().unwrap_or_default()),
+        _ => error.message().into_owned(),
+    }
 }

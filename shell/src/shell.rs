@@ -8,9 +8,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion_tabpfn::{Script, TabPfn};
+use tabpfn_sql::report;
 
-use crate::output::{self, Format, report};
-use crate::{progress, stores};
+use crate::output::{self, Format};
+use crate::progress;
 
 pub struct Shell {
     pub ctx: SessionContext,
@@ -70,9 +71,7 @@ impl Shell {
         let start = Instant::now();
         let bar = progress::bar(self.quiet);
         let work = async {
-            let plan = self.ctx.state().statement_to_plan(statement).await?;
-            stores::apply_options(&self.ctx, &plan).await?;
-            let batches = self.ctx.execute_logical_plan(plan).await?.execute_stream().await?;
+            let batches = tabpfn_sql::execute(&self.ctx, statement, None).await?;
             output::print(batches, self.format, &self.ctx.copied_config().options().format, &bar).await
         };
         let rows = tokio::select! {
@@ -89,13 +88,10 @@ impl Shell {
 }
 
 fn stop(error: &DataFusionError, source: &Source, line: u64) -> Stop {
-    let message = match error {
-        DataFusionError::IoError(error) if error.kind() == ErrorKind::BrokenPipe => {
-            return Stop::OutputClosed;
-        }
-        DataFusionError::SQL(error, detail) => format!("{error}{}", detail.as_deref().unwrap_or_default()),
-        _ => error.message().into_owned(),
-    };
+    if matches!(error, DataFusionError::IoError(error) if error.kind() == ErrorKind::BrokenPipe) {
+        return Stop::OutputClosed;
+    }
+    let message = tabpfn_sql::message(error);
     Stop::Failed(match &source.name {
         Some(name) => format!("{name}, line {line}: {message}"),
         None => message,

@@ -2,7 +2,7 @@
 //!
 //! A relation planner turns each call (`call`) of one of the `functions` into a node of one of three
 //! shapes (`plan`): collect a table and emit one, or stream rows against a model or against related tables.
-//! Models live in the `session`, and their arithmetic runs off tokio's threads (`compute`).
+//! Models live in the `session`, and their arithmetic runs off tokio's threads (`compute`) or on workers (`spread`).
 
 #![warn(missing_docs)]
 
@@ -17,6 +17,8 @@ mod rows;
 mod serving;
 mod session;
 mod settings;
+#[doc(hidden)]
+pub mod spread;
 mod tables;
 mod weights;
 

@@ -51,6 +51,15 @@ impl Location {
         Ok(Self { name, url, path })
     }
 
+    /// Unlike its name, this means the same in any working directory.
+    pub fn url(&self) -> &str {
+        self.url.as_str()
+    }
+
+    pub fn removal(&self, context: &TaskContext) -> Result<Removal> {
+        Ok(Removal(self.store(context)?, self.path.clone()))
+    }
+
     /// The file's size and first bytes, if it exists.
     pub async fn peek(&self, bytes: usize, context: &TaskContext) -> Result<Option<(usize, Bytes)>> {
         let store = self.store(context)?;
@@ -96,6 +105,16 @@ impl Location {
 
     fn failed(&self, verb: &str, cause: impl std::fmt::Display) -> DataFusionError {
         exec_datafusion_err!("cannot {verb} '{self}': {cause}")
+    }
+}
+
+/// Deletes a file, even after the query that wrote it has ended.
+#[derive(Clone, Debug)]
+pub(crate) struct Removal(Arc<dyn ObjectStore>, Path);
+
+impl Removal {
+    pub async fn run(&self) {
+        _ = self.0.delete(&self.1).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
@@ -10,8 +10,10 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::prelude::SessionConfig;
 use parking_lot::{Mutex, RwLock};
 use tabpfn_engine::{Job, Model, listed};
+use tokio::sync::OnceCell;
 
 use crate::relational::Declarations;
+use crate::spread::{Shelved, Workers};
 use crate::weights::WeightsCache;
 
 /// A session's models and running work. [`register`](crate::register) returns it.
@@ -21,6 +23,7 @@ pub struct TabPfn {
     activities: Mutex<Vec<Weak<Activity>>>,
     pub(crate) weights: WeightsCache,
     pub(crate) declarations: Declarations,
+    pub(crate) workers: OnceLock<Arc<Workers>>,
 }
 
 /// A model with its share of the memory pool, which is returned when the last query lets go of it.
@@ -28,6 +31,8 @@ pub struct TabPfn {
 pub(crate) struct Kept {
     pub model: Arc<Model>,
     pub seconds: f64,
+    /// Its copy for the workers, once they have needed it.
+    pub shelved: OnceCell<Shelved>,
     _memory: MemoryReservation,
 }
 
@@ -35,7 +40,8 @@ impl Kept {
     /// `memory` covered the work that made the model, which began at `started`. It now covers the model alone.
     pub fn new(model: Model, memory: MemoryReservation, started: Instant) -> Self {
         memory.resize(model.bytes());
-        Self { model: Arc::new(model), seconds: started.elapsed().as_secs_f64(), _memory: memory }
+        let seconds = started.elapsed().as_secs_f64();
+        Self { model: Arc::new(model), seconds, shelved: OnceCell::new(), _memory: memory }
     }
 }
 

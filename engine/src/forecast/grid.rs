@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chrono::{Datelike, NaiveDate};
+use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, DAY, date_time};
 use crate::Result;
@@ -14,7 +15,7 @@ const MIN_WORKING_DAYS: usize = 10;
 const LAST_DAY: u32 = 31;
 
 /// The distance from one row of a series to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     /// Calendar months. Month ends stay month ends.
     Months(u32),

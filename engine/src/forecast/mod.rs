@@ -14,6 +14,7 @@ mod single;
 mod trend;
 mod views;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt64Array};
@@ -103,7 +104,33 @@ impl Forecast {
     /// Forecasts as many series at a time as rayon's current pool has threads. The rows come by series and
     /// time. It refuses at once if the machine has less than [`Self::bytes`] free.
     pub fn run(&self, job: &Job) -> Result<RecordBatch> {
+        self.table(&self.answers(0..self.series.len(), job)?)
+    }
+
+    /// How many series there are.
+    #[doc(hidden)]
+    pub fn series(&self) -> usize {
+        self.series.len()
+    }
+
+    /// Tells whether another process has the same weights.
+    #[doc(hidden)]
+    pub fn weights_sha256(&self) -> Result<String> {
+        let fit = &self.options.fit;
+        Ok(fit.weights.load(Task::Regression, fit.device.backend(fit.precision)?)?.origin.sha256())
+    }
+
+    /// The network's part of [`Self::run`] for some of the series, row by row.
+    #[doc(hidden)]
+    pub fn answers(&self, series: Range<usize>, job: &Job) -> Result<Vec<f64>> {
         memory::check_free(self.bytes)?;
+        let Some(series) = self.series.get(series) else { refuse!("the forecast has no such series") };
+        in_blocks(series.len(), 1, |at| self.single(&series[at.start], job, 1.0 / series.len() as f64))
+    }
+
+    /// The result, from the answers for all series.
+    #[doc(hidden)]
+    pub fn table(&self, answers: &[f64]) -> Result<RecordBatch> {
         let Tables { columns, data, .. } = &self.tables;
         let times = self.series.iter().flat_map(|series| {
             self.tables.positions(series).into_iter().map(|at| series.grid.time(&columns.clock, at))
@@ -118,8 +145,6 @@ impl Forecast {
         }
         arrays.push(times);
 
-        let share = 1.0 / self.series.len() as f64;
-        let answers = in_blocks(self.series.len(), 1, |at| self.single(&self.series[at.start], job, share))?;
         let width = columns.output.fields().len() - arrays.len();
         arrays.extend((0..width).map(|column| {
             Arc::new(Float64Array::from_iter_values(answers.iter().skip(column).step_by(width).copied()))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use super::grid::{Pace, Step};
@@ -16,7 +17,7 @@ const MAX_COVARIATES: usize = 100;
 const MAX_SEASONS: usize = 4;
 
 /// The options of a forecast. Start from [`ForecastOptions::new`] and set the fields that you need.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ForecastOptions {
     /// The column of dates, timestamps or whole numbers.

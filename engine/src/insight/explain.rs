@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, UInt64Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use serde::{Deserialize, Serialize};
 
 use super::row_of;
 use super::shapley::{Coalition, least_budget, shapley};
@@ -21,7 +22,7 @@ const MAX_BUDGET: usize = 1 << 16;
 const MAX_BACKGROUND: usize = 1_000;
 
 /// How rows are explained. Start from the default and set the fields that you need.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ExplainOptions {
     /// The most predictions for one row and reference row. By default 1,024, or four for each feature.

@@ -11,6 +11,7 @@ mod view;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
 
 use crate::ensemble::Ensemble;
 use crate::ensemble::plan::MemberPlan;
@@ -22,7 +23,7 @@ use survey::Survey;
 use view::View;
 
 /// How much work a fit spends on finding the views of its table that predict best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Thinking {
     /// Up to ten times the work of a plain fit.
     Low,

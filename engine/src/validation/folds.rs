@@ -6,6 +6,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::refuse;
@@ -18,7 +19,7 @@ use crate::table::{Reader, gather, pick, read_dates};
 const MAX_FOLDS: usize = 100;
 
 /// How long after its time a row's label is known.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Gap {
     /// For a column of dates or timestamps.
     Time(Duration),

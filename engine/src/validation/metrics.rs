@@ -1,11 +1,13 @@
 //! The metrics, as scikit-learn defines them. One that is undefined is `None`.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Task;
 
 const CALIBRATION_BINS: usize = 10;
 
 /// A measure of predictions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Metric {
     /// The share of right predictions.

@@ -24,7 +24,7 @@ use super::options::Options;
 use super::reader::Reader;
 use super::scan::{KnownMarks, Scan};
 use super::survey::Survey;
-use crate::output::report;
+use crate::report;
 
 pub fn register(ctx: &SessionContext) -> Result<()> {
     for extension in ["csv", "tsv", "txt"] {

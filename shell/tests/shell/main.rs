@@ -6,6 +6,7 @@ mod output;
 mod saving;
 mod scripts;
 mod stores;
+mod workers;
 
 use std::process::{Command, Output};
 

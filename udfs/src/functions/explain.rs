@@ -13,12 +13,13 @@ use crate::call::{Call, Label};
 use crate::plan::Scorer;
 use crate::serving::Serving;
 use crate::session::TabPfn;
+use crate::spread::Question;
 
 pub(super) const EXPLAIN: Function =
     Function { name: "tabpfn_explain", usage: "tabpfn_explain('model', data)", plan };
 
 #[derive(Debug)]
-struct Explain(ExplainOptions);
+pub(crate) struct Explain(pub ExplainOptions);
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let mut options = ExplainOptions::default();
@@ -49,6 +50,10 @@ impl Scorer for Explain {
 
     fn bytes(&self, model: &Model, _: usize) -> usize {
         model.explain_bytes(&self.0)
+    }
+
+    fn question(&self) -> Option<Question> {
+        Some(Question::Explain(self.0.clone()))
     }
 
     fn score(&self, model: &Model, rows: &RecordBatch, job: &Job) -> tabpfn_engine::Result<RecordBatch> {

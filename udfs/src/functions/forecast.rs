@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -20,6 +21,7 @@ use crate::compute::{at_planning, compute, reserve_advising};
 use crate::plan::{Command, command};
 use crate::rows::collect;
 use crate::session::{Activity, TabPfn};
+use crate::spread;
 use crate::tables::plan_table;
 
 pub(super) const FORECAST: Function = Function {
@@ -35,6 +37,8 @@ struct Forecasting {
     options: ForecastOptions,
     weights: String,
     columns: ForecastColumns,
+    /// Those of the data and of any future, with all their columns.
+    schemas: Vec<SchemaRef>,
 }
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
@@ -48,10 +52,12 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
 
     let ahead = future.as_ref().map(|future| future.schema().as_arrow());
     let columns = options.select(data.schema().as_arrow(), ahead).map_err(at_planning)?;
-    let tables = std::iter::once(data).chain(future).zip([&columns.data, &columns.future]);
+    let tables = Vec::from_iter(std::iter::once(data).chain(future));
+    let schemas = tables.iter().map(|table| table.schema().inner().clone()).collect();
+    let tables = tables.into_iter().zip([&columns.data, &columns.future]);
     let inputs = tables.map(|(table, read)| LogicalPlanBuilder::from(table).select(read.clone())?.build());
     let (inputs, schema) = (inputs.collect::<Result<_>>()?, columns.output.clone());
-    command(Forecasting { tabpfn: tabpfn.clone(), options, weights, columns }, schema, inputs)
+    command(Forecasting { tabpfn: tabpfn.clone(), options, weights, columns, schemas }, schema, inputs)
 }
 
 fn options(call: &mut Call) -> Result<ForecastOptions> {
@@ -106,15 +112,23 @@ impl Command for Forecasting {
 
         // Reservations travel with the work, which may outlive a dropped query by a moment.
         let running = self.tabpfn.start(Activity::default());
-        let (forecast, held) = compute(&running, move |job| {
-            Ok((Forecast::plan(columns, &tables[0], &tables[1], &options, job)?, held))
+        let (forecast, held, tables, options) = compute(&running, move |job| {
+            Ok((Forecast::plan(columns, &tables[0], &tables[1], &options, job)?, held, tables, options))
         })
         .await?;
         let advice = "lower max_context_rows, estimators or horizon, take fewer series, use fewer threads";
         let memory = reserve_advising("the forecast", forecast.bytes(), advice, context)?;
+        let forecast = Arc::new(forecast);
+        let answers = match self.tabpfn.workers.get().filter(|_| forecast.series() > 1) {
+            Some(workers) => {
+                let (call, tables) = ((options, self.weights.clone()), (self.schemas.clone(), tables));
+                Some(spread::forecast(workers, forecast.clone(), call, tables, &running, context).await?)
+            }
+            None => None,
+        };
         compute(&running, move |job| {
             let _held = (held, memory);
-            forecast.run(job)
+            answers.map_or_else(|| forecast.run(job), |answers| forecast.table(&answers))
         })
         .await
     }

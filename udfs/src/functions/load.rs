@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use tabpfn_engine::{Device, SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
+use tabpfn_engine::{Device, Model, SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
 
 use super::Function;
 use super::models::summaries;
@@ -16,7 +17,7 @@ use crate::call::Call;
 use crate::compute::{compute, reserve_for};
 use crate::location::Location;
 use crate::plan::{Command, command};
-use crate::session::{Activity, Kept, TabPfn};
+use crate::session::{Activity, Kept, Running, TabPfn};
 
 pub(super) const LOAD: Function =
     Function { name: "tabpfn_load", usage: "tabpfn_load('model', 'path')", plan };
@@ -52,7 +53,7 @@ impl Command for Load {
     }
 
     async fn run(&self, _: Vec<SendableRecordBatchStream>, context: &TaskContext) -> Result<RecordBatch> {
-        let (started, location, device) = (Instant::now(), &self.location, self.device);
+        let (started, location) = (Instant::now(), &self.location);
         self.tabpfn.check_name(&self.model, self.replace)?;
         let size = match location.peek(SAVED_MODEL_SIGNATURE_BYTES, context).await? {
             None => {
@@ -69,23 +70,35 @@ impl Command for Load {
         // The file, and the model that is made of it.
         let memory = reserve_for("loading", 2 * size, context)?;
         let (file, running) = (location.read(context).await?, self.tabpfn.start(Activity::default()));
-        let saved = compute(&running, move |_| SavedModel::read(file)).await;
-        let saved = saved.map_err(|cause| exec_datafusion_err!("'{location}': {}", cause.message()))?;
-        let weights = match saved.external_weights() {
-            None => None,
-            Some(name) => {
-                let opened = self.tabpfn.weights.open(self.weights.as_deref().unwrap_or(name), context).await;
-                Some(opened.map_err(|cause| {
-                    let cause = cause.message();
-                    exec_datafusion_err!(
-                        "the model needs the weights '{name}', so add weights => 'where they are': {cause}"
-                    )
-                })?)
-            }
-        };
-        let (model, memory) = compute(&running, move |_| Ok((saved.open(weights, device)?, memory))).await?;
+        let (name, weights) = (location.to_string(), self.weights.as_deref());
+        let model = open_saved(&self.tabpfn, file, &name, weights, self.device, &running, context).await?;
         let kept = Arc::new(Kept::new(model, memory, started));
         self.tabpfn.insert(&self.model, kept.clone(), self.replace)?;
         summaries(&[(self.model.clone(), kept)])
     }
+}
+
+/// Makes a model of the `file` from `source`. `weights` says where external ones are, if not where they were.
+pub(crate) async fn open_saved(
+    tabpfn: &TabPfn,
+    file: Bytes,
+    source: &str,
+    weights: Option<&str>,
+    device: Device,
+    running: &Running,
+    context: &TaskContext,
+) -> Result<Model> {
+    let saved = compute(running, move |_| SavedModel::read(file)).await;
+    let saved = saved.map_err(|cause| exec_datafusion_err!("'{source}': {}", cause.message()))?;
+    let weights = match saved.external_weights() {
+        None => None,
+        Some(name) => Some(tabpfn.weights.open(weights.unwrap_or(name), context).await.map_err(|cause| {
+            let cause = cause.message();
+            exec_datafusion_err!(
+                "the model needs the weights '{name}'; put them there, or load it with weights => 'where they are': \
+                 {cause}"
+            )
+        })?),
+    };
+    compute(running, move |_| saved.open(weights, device)).await
 }

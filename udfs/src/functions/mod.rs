@@ -32,6 +32,9 @@ use crate::call::Call;
 use crate::compute::blame;
 use crate::session::TabPfn;
 use crate::settings::Settings;
+pub(crate) use explain::Explain;
+pub(crate) use load::open_saved;
+pub(crate) use predict::Predict;
 
 struct Function {
     name: &'static str,

@@ -17,6 +17,7 @@ use crate::fitting::Fitting;
 use crate::plan::{Ready, Scorer, Trainer, WithModel};
 use crate::serving::{OneCall, Serving};
 use crate::session::TabPfn;
+use crate::spread::Question;
 
 pub(super) const PREDICT: Function = Function {
     name: "tabpfn_predict",
@@ -27,7 +28,7 @@ pub(super) const PREDICT: Function = Function {
 pub(super) const POINTS: [(&str, Point); 2] = [("mean", Point::Mean), ("median", Point::Median)];
 
 #[derive(Debug)]
-struct Predict(PredictOptions);
+pub(crate) struct Predict(pub PredictOptions);
 
 #[derive(Debug)]
 struct FitFirst {
@@ -90,6 +91,10 @@ impl Scorer for Predict {
 
     fn fields(&self, model: &Model) -> tabpfn_engine::Result<Fields> {
         model.output_fields(&self.0)
+    }
+
+    fn question(&self) -> Option<Question> {
+        Some(Question::Predict(self.0.clone()))
     }
 
     fn score(&self, model: &Model, rows: &RecordBatch, job: &Job) -> tabpfn_engine::Result<RecordBatch> {

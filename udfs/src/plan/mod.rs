@@ -1,6 +1,7 @@
 //! The shapes of plan node that all functions share.
 
 mod command;
+mod partition;
 mod reading;
 mod reading_exec;
 mod scorer;

@@ -12,6 +12,7 @@ use tabpfn_engine::{Job, Model};
 
 use crate::fitting::Fitting;
 use crate::session::{Kept, TabPfn};
+use crate::spread::Question;
 
 /// Answers rows with any one model.
 pub(crate) trait Scorer: Debug + Send + Sync + 'static {
@@ -33,6 +34,11 @@ pub(crate) trait Scorer: Debug + Send + Sync + 'static {
     /// The working memory for that many rows.
     fn bytes(&self, model: &Model, rows: usize) -> usize {
         model.predict_bytes(rows)
+    }
+
+    /// What to ask of a worker, if this scorer can run on one.
+    fn question(&self) -> Option<Question> {
+        None
     }
 
     /// The same number of rows, at least one, for each of `rows` in turn.
@@ -63,6 +69,10 @@ pub(crate) trait Trainer: Debug + Send + Sync + 'static {
 
 /// As a [`Scorer`], but it holds whatever it answers with.
 pub(crate) trait Ready: Debug + Send + Sync {
+    fn with_model(&self) -> Option<&WithModel> {
+        None
+    }
+
     fn rows_per_call(&self) -> usize;
 
     fn bytes(&self, rows: usize) -> usize;
@@ -77,6 +87,10 @@ pub(crate) struct WithModel {
 }
 
 impl Ready for WithModel {
+    fn with_model(&self) -> Option<&WithModel> {
+        Some(self)
+    }
+
     fn rows_per_call(&self) -> usize {
         self.scorer.rows_per_call(&self.kept.model)
     }

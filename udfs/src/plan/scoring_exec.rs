@@ -1,32 +1,31 @@
-//! The operator that streams rows against a model, a few hundred at a time.
+//! The operator that streams rows against a model.
 
 use std::fmt::Formatter;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricsSet, RecordOutput, Time,
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream,
 };
-use futures::{TryFutureExt, TryStreamExt};
+use futures::TryFutureExt;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Fixed;
+use super::partition::Partition;
 use super::scorer::{Ready, Trainer, WithModel};
 use super::scoring::ScoringCall;
-use crate::compute::{at_execution, blame, compute, reserve_for};
-use crate::session::{Activity, Running};
+use crate::compute::{at_execution, blame};
+use crate::session::Activity;
+use crate::spread::ModelTasks;
 
 #[derive(Clone, Debug)]
 pub(super) enum Provider {
@@ -167,75 +166,19 @@ impl ExecutionPlan for ScoringExec {
         let input = self.data.execute(partition, context.clone())?;
         let start = async move {
             let ready = this.ready(&context, &fit_time).await?;
-            let stream = Scoring {
+            let scoring = Partition {
                 running: this.call.tabpfn.start(Activity { predicted: Some(0.into()), ..Default::default() }),
-                waiting: RecordBatch::new_empty(input.schema()),
+                tasks: ready.with_model().and_then(|ready| ModelTasks::new(&this.call.tabpfn, ready)),
                 schema: this.schema(),
-                call: this.call,
+                function: this.call.function,
                 turn: this.turn,
                 ready,
-                input,
                 context,
                 metrics,
                 peak_memory,
             };
-            Ok(futures::stream::try_unfold(stream, async |mut stream| {
-                Ok(stream.next().await?.map(|rows| (rows, stream)))
-            }))
+            Ok(scoring.answers(input))
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), start.try_flatten_stream())))
-    }
-}
-
-/// One partition at work.
-struct Scoring {
-    call: Fixed<ScoringCall>,
-    ready: Arc<dyn Ready>,
-    input: SendableRecordBatchStream,
-    /// What is left of the last input batch.
-    waiting: RecordBatch,
-    schema: SchemaRef,
-    turn: Arc<Mutex<()>>,
-    running: Running,
-    context: Arc<TaskContext>,
-    metrics: BaselineMetrics,
-    peak_memory: Gauge,
-}
-
-impl Scoring {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        while self.waiting.num_rows() == 0 {
-            let Some(batch) = self.input.try_next().await? else { return Ok(None) };
-            self.waiting = batch;
-        }
-        let count = self.waiting.num_rows().min(self.ready.rows_per_call());
-        let rows = self.waiting.slice(0, count);
-        self.waiting = self.waiting.slice(count, self.waiting.num_rows() - count);
-
-        let answers = self.score(rows.clone()).await.map_err(|error| blame(self.call.function, error))?;
-        self.running.0.predicted.iter().for_each(|predicted| _ = predicted.fetch_add(count, Relaxed));
-        let mut columns = rows.columns().to_vec();
-        if answers.num_rows() > count {
-            let repeats =
-                (0..count as u32).flat_map(|row| std::iter::repeat_n(row, answers.num_rows() / count));
-            columns = take_arrays(&columns, &UInt32Array::from_iter_values(repeats), None)?;
-        }
-        columns.extend_from_slice(answers.columns());
-        Ok(Some(RecordBatch::try_new(self.schema.clone(), columns)?.record_output(&self.metrics)))
-    }
-
-    async fn score(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
-        let turn = self.turn.clone().lock_owned().await;
-        let _timer = self.metrics.elapsed_compute().timer();
-        let needed = self.ready.bytes(rows.num_rows());
-        let memory = reserve_for("predicting", needed, &self.context)?;
-        self.peak_memory.set_max(needed);
-        let ready = self.ready.clone();
-        // Both are let go when the work ends, whether or not this stream is polled again.
-        compute(&self.running, move |job| {
-            let _held = (memory, turn);
-            ready.score(&rows, job)
-        })
-        .await
     }
 }
