@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use hf_hub::api::sync::ApiBuilder;
+use hf_hub::{HFClientSync, split_id};
 
 use crate::checkpoint::Loaded;
 use crate::error::refuse;
@@ -34,8 +34,13 @@ pub(super) fn path(name: &str, file: &'static str, job: &Job) -> Loaded<PathBuf>
     let (model, (sender, receiver)) = (name.to_owned(), mpsc::channel());
     // On a thread of its own, so that a cancelled fit need not wait for the network.
     std::thread::spawn(move || {
-        let hub = ApiBuilder::from_env().with_progress(false).build();
-        _ = sender.send(hub.and_then(|hub| hub.model(model).get(file)));
+        let (owner, model) = split_id(&model);
+        let found = HFClientSync::new().and_then(|hub| {
+            let model = hub.model(owner, model);
+            let fetch = |cached| model.download_file().filename(file).local_files_only(cached).send();
+            fetch(true).or_else(|_| fetch(false))
+        });
+        _ = sender.send(found);
     });
     loop {
         match receiver.recv_timeout(Duration::from_millis(50)) {
