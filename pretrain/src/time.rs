@@ -70,7 +70,7 @@ pub(crate) fn scene(dice: &mut Dice, shape: Shape, width: usize) -> Scene {
     let mut weights = dice.repeat(drivers.len(), |dice| dice.log_normal(0.8));
     weights[0] *= dice.pick(&[(1.0, 2.0), (0.4, 1.0), (0.1, 1.5)]);
     let regular = standardize(combine(&drivers, &weights));
-    let (noise, unforeseen) = (dice.noise(), dice.log_uniform(0.003, 0.6));
+    let (noise, unforeseen) = (dice.noise(), dice.log_uniform(0.005, 0.9));
     let effect = mix(&regular, &remember(dice, noise, series), unforeseen);
     Scene { columns, drivers, effect: Some(effect), stride: Some(series), ..Scene::default() }
 }
@@ -92,7 +92,7 @@ fn trend(dice: &mut Dice, time: &[f32]) -> Values {
         if rate == 0.0 { time.to_vec() } else { map(&exp(map(time, |time| rate * time)), |x| x / rate) };
     while dice.chance(0.35) {
         let (start, change) = (dice.uniform(0.1, 1.2), dice.normal());
-        let (jump, slope) = if dice.chance(0.3) { (0.3 * change, 0.0) } else { (0.0, change) };
+        let (jump, slope) = if dice.chance(0.5) { (0.4 * change, 0.0) } else { (0.0, change) };
         trend = zip(&trend, time, |x, time| if time > start { x + jump + slope * (time - start) } else { x });
     }
     standardize(map(&trend, |x| sign * x))
