@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +26,9 @@ def quoted(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def run(statements: list[str], threads: int) -> Run:
+def run(statements: list[str], threads: int, options: Sequence[str] = ()) -> Run:
     """Run the statements in one process, and fail if it does."""
-    command = [str(SHELL), "--threads", str(threads), "-c", ";\n".join(statements)]
+    command = [str(SHELL), "--threads", str(threads), *options, "-c", ";\n".join(statements)]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as shell:
