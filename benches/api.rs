@@ -40,7 +40,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     timed("predict", || model.predict(&table, &Default::default()))?;
     timed("evaluate, held out", || model.evaluate(job, &table, &Default::default()))?;
     timed("evaluate, by folds", || {
-        Fit::plan(table.schema_ref(), std::slice::from_ref(&table), &options, job)?.cross_validate(5, &Default::default(), job)
+        Fit::plan(table.schema_ref(), std::slice::from_ref(&table), &options, job)?.cross_validate(
+            5,
+            &Default::default(),
+            job,
+        )
     })?;
     let few = table.slice(0, table.num_rows() / 500);
     timed("explain, a row in 500", || model.explain(job, &few, &Default::default()))?;

@@ -3,6 +3,7 @@
 #![doc = include_str!("../docs/rust.md")]
 #![warn(missing_docs)]
 
+mod depth;
 mod statements;
 
 pub use datafusion;

@@ -91,7 +91,7 @@ impl<'a> Script<'a> {
                 if let Some(call) = call {
                     set_arguments(&mut statement, call.arguments)?;
                 }
-                return Ok(Some(statement));
+                return crate::depth::checked(statement).map(Some);
             }
         }
         Ok(None)

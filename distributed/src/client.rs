@@ -12,14 +12,13 @@ use datafusion::common::{
     DataFusionError, Result, config_datafusion_err, config_err, exec_datafusion_err, exec_err,
 };
 use datafusion::execution::TaskContext;
-use datafusion::prelude::SessionConfig;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{
     DistributedConfig, DistributedExt, ExecuteTaskRequest, MaybeEncoded, ProducerHead, SetPlanRequest,
     TaskKey,
 };
 use futures::{StreamExt, TryStreamExt};
-use tabpfn_udfs::TabPfn;
 use tabpfn_udfs::spread::{Connection, Workers};
 use tempfile::TempDir;
 use tonic::Status;
@@ -60,13 +59,12 @@ impl ClusterOptions {
 #[derive(Debug)]
 pub struct Cluster {
     workers: Arc<Workers>,
-    _folder: Option<TempDir>,
+    folder: Option<TempDir>,
 }
 
 impl Cluster {
-    /// Makes a session spread its inference. It must be called within a tokio runtime, and connects when there
-    /// is work.
-    pub fn attach(tabpfn: &TabPfn, options: &ClusterOptions) -> Result<Self> {
+    /// Makes a session that has our functions spread its inference. It connects when there is work.
+    pub async fn attach(ctx: &SessionContext, options: &ClusterOptions) -> Result<Self> {
         let clients = options.workers.iter().map(|address| Client::new(address, options));
         let clients = clients.collect::<Result<Vec<_>>>()?;
         let (store, folder) = match (&options.model_store, clients.iter().find(|client| !client.is_local())) {
@@ -82,12 +80,13 @@ impl Cluster {
             }
         };
         let connections = clients.into_iter().map(|client| Box::new(client) as _).collect();
-        Ok(Self { workers: Workers::attach(tabpfn, connections, &store)?, _folder: folder })
+        Ok(Self { workers: Workers::attach(ctx, connections, &store).await?, folder })
     }
 
     /// Deletes the session's files from the model store.
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.workers.close().await;
+        self.folder.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
     }
 }
 

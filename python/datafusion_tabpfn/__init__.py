@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -41,20 +41,32 @@ class Session:
         else:
             self._session.register_table(name, _table(source))
 
-    def sql(self, text: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
-        """Run statements, and return the rows of the last. `$name` takes `parameters["name"]`."""
-        row = pa.record_batch({name: [value] for name, value in (parameters or {}).items()})
+    def sql(self, text: str, parameters: Mapping[str, Any] | Sequence[Any] = ()) -> pa.Table:
+        """Run statements, and return the rows of the last.
+
+        A mapping gives the values of `$name`, and a sequence those of `$1`, `$2` and so on.
+        """
+        named = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)
+        row = pa.record_batch({str(name): _value(value) for name, value in named})
         return self._session.sql(text, row)
+
+
+def _value(value: Any) -> pa.Array:
+    # PyArrow would take a pandas Timestamp for a datetime, which has no nanoseconds.
+    finer = getattr(value, "nanosecond", 0) > 0
+    return pa.array([value], pa.timestamp("ns", value.tzinfo) if finer else None, from_pandas=True)
 
 
 def _location(source: str) -> str:
     if "://" in source:
         return source
-    path = Path(source).expanduser().absolute()
+    if not source:
+        raise ValueError("the path is empty")
+    path = Path(os.path.abspath(os.path.expanduser(source)))
     if not path.exists():
         return str(path)
     # As a URL, its brackets and stars are no pattern.
-    return path.resolve().as_uri() + ("/" if path.is_dir() else "")
+    return path.as_uri() + ("/" if path.is_dir() else "")
 
 
 def _table(source: ArrowStream) -> pa.Table:
@@ -68,8 +80,8 @@ def _table(source: ArrowStream) -> pa.Table:
         table = pa.RecordBatchReader.from_stream(source).read_all()
     else:
         raise TypeError(
-            f"cannot register a {type(source).__name__}; give a pandas or Polars DataFrame, "
-            "a PyArrow table or a path"
+            f"cannot register a {type(source).__name__}; give a pandas or Polars DataFrame "
+            "(collect a lazy one first), a PyArrow table or a path"
         )
     # What pandas noted of these columns would be wrong for a query's.
     return table.replace_schema_metadata()

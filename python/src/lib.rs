@@ -97,14 +97,26 @@ fn values(row: &RecordBatch) -> Result<Option<ParamValues>> {
     Ok((!values.is_empty()).then(|| values.into()))
 }
 
+/// PyArrow cannot sort, filter or join a table that has views at any depth.
+fn without_views(field: &FieldRef) -> FieldRef {
+    fn plain(data_type: &DataType) -> DataType {
+        match data_type {
+            DataType::Utf8View => DataType::LargeUtf8,
+            DataType::BinaryView => DataType::LargeBinary,
+            DataType::List(item) => DataType::List(without_views(item)),
+            DataType::LargeList(item) => DataType::LargeList(without_views(item)),
+            DataType::FixedSizeList(item, size) => DataType::FixedSizeList(without_views(item), *size),
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_views).collect()),
+            DataType::Map(entries, sorted) => DataType::Map(without_views(entries), *sorted),
+            DataType::Dictionary(key, value) => DataType::Dictionary(key.clone(), plain(value).into()),
+            other => other.clone(),
+        }
+    }
+    Arc::new(field.as_ref().clone().with_data_type(plain(field.data_type())))
+}
+
 async fn collect(stream: SendableRecordBatchStream) -> Result<Table> {
-    // PyArrow cannot sort, filter or join a table that has views.
-    let plain = |field: &FieldRef| match field.data_type() {
-        DataType::Utf8View => field.as_ref().clone().with_data_type(DataType::LargeUtf8),
-        DataType::BinaryView => field.as_ref().clone().with_data_type(DataType::LargeBinary),
-        _ => field.as_ref().clone(),
-    };
-    let schema = Arc::new(Schema::new(Vec::from_iter(stream.schema().fields().iter().map(plain))));
+    let schema = Arc::new(Schema::new(Vec::from_iter(stream.schema().fields().iter().map(without_views))));
     let convert = |batch: Result<RecordBatch>| -> Result<_> {
         let batch = batch?;
         let columns = batch.columns().iter().zip(schema.fields());

@@ -41,7 +41,12 @@ def test_every_kind_of_table_gives_the_same_answers(session, tmp_path):
     frame = table.to_pandas()
     (tmp_path / "it's [1]").mkdir()
     pq.write_table(table, tmp_path / "it's [1]" / "a b.parquet")
+    pq.write_table(table, tmp_path / "blob")
+    (tmp_path / "link.parquet").symlink_to("blob")
+    pl.from_arrow(table).write_parquet(tmp_path / "parts", partition_by="year")
     for source in [
+        tmp_path / "link.parquet",
+        tmp_path / "parts",
         table,
         table.to_reader(),
         frame,
@@ -75,6 +80,18 @@ def test_pyarrow_can_sort_a_result_by_text(session):
     assert rows.sort_by("island")["island"].to_pylist() == ["Biscoe", "Dream", "Torgersen"]
 
 
+def test_pyarrow_can_sort_a_result_with_text_inside_other_types(session):
+    frame = pl.DataFrame({"x": range(40), "y": ["a", "b"] * 20})
+    session.register("f", frame.with_columns(kind=pl.col("y").cast(pl.Categorical)))
+    session.sql("SELECT * FROM tabpfn_fit('m', f, target => 'y', estimators => 1)")
+    for query in (
+        "SELECT * FROM tabpfn_predict('m', f, probabilities => true)",
+        "SELECT * FROM tabpfn_neighbors('m', f, k => 1)",
+        "SELECT x, array_agg(y) FROM f GROUP BY x",
+    ):
+        assert session.sql(query).sort_by("x").to_pandas()["x"].tolist() == list(range(40))
+
+
 def test_a_script_runs_whole_and_returns_its_last_result(session):
     rows = session.sql("""
         SELECT * FROM tabpfn_fit('m', t, target => 'species', estimators => 1);
@@ -92,11 +109,23 @@ def test_parameters_stay_values_in_queries_and_fits(session):
     assert fit["rows"].to_pylist() == [session.sql("SELECT * FROM c").num_rows] == [110]
 
 
+def test_parameters_keep_pandas_values(session):
+    instant = pd.Timestamp("2024-01-01 00:00:00.000000001", tz="UTC")
+    rows = session.sql(
+        """PREPARE own(INT) AS SELECT $1;
+           SELECT CAST($1 AS BIGINT) % 1000 AS nanos, $2 IS NULL AND $3 IS NULL AS missing""",
+        [instant, pd.NA, pd.NaT],
+    )
+    assert rows.to_pylist() == [{"nanos": 1, "missing": True}]
+
+
 def test_mistakes_raise_ordinary_exceptions(session):
     with pytest.raises(dt.Error, match="there is no model 'm'"):
         session.sql("SELECT * FROM tabpfn_predict('m', t)")
     with pytest.raises(dt.Error, match="missing.parquet"):
         session.register("t", "missing.parquet")
+    with pytest.raises(dt.Error, match="1000 levels"):
+        session.sql("SELECT 1" + "+1" * 300_000)
     with pytest.raises(TypeError, match="cannot register a list"):
         session.register("t", [1])
     with pytest.raises(ValueError, match="memory_limit"):

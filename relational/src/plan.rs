@@ -159,16 +159,24 @@ impl Plan {
             tables.get(key.parent).is_some_and(|parent| parent.primary_key.len() == key.columns.len())
         };
         let exists = |Link(table, key)| tables.get(table).is_some_and(|table| key < table.foreign_keys.len());
+        let follow = |at: usize, hop: &Hop| {
+            let from = match *hop {
+                Hop::Parent(link) => link.0,
+                Hop::Children(link, ..) => self.schema.key(link).parent,
+            };
+            (from == at).then(|| hop.table(&self.schema))
+        };
         let fits = |feature: &Feature| {
             let columns = || &tables[feature.table(&self.schema, entity)].columns;
             feature.hops.len() <= MAX_DEPTH
                 && feature.hops.iter().all(|hop| exists(hop.link()))
+                && feature.hops.iter().try_fold(entity, follow).is_some()
                 && match feature.value {
                     Value::Row | Value::Time => true,
                     Value::Column(at) | Value::Is(at, _) => at < columns().len(),
                 }
         };
-        if entity >= tables.len()
+        if tables.get(entity).is_none_or(|table| table.primary_key.is_empty())
             || !tables.iter().flat_map(|table| &table.foreign_keys).all(key_fits)
             || Schema::new(tables.to_vec()) != self.schema
             || !self.features.iter().all(fits)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::{Args, Subcommand};
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion_tabpfn::TabPfn;
+use datafusion::prelude::SessionContext;
 use datafusion_tabpfn::distributed::{Cluster, ClusterOptions, Server};
 use tabpfn_sql::report;
 
@@ -49,7 +49,7 @@ impl Role {
 }
 
 impl Options {
-    pub fn attach(&self, tabpfn: &TabPfn) -> Result<Option<Cluster>, Box<dyn Error>> {
+    pub async fn attach(&self, ctx: &SessionContext) -> Result<Option<Arc<Cluster>>, Box<dyn Error>> {
         if self.workers.is_empty() {
             return Ok(None);
         }
@@ -57,6 +57,23 @@ impl Options {
         (options.token, options.model_store) = (token(), self.model_store.clone());
         options.on_failure =
             |worker, cause| report(format_args!("warning: the worker {worker} failed: {cause}"));
-        Ok(Some(Cluster::attach(tabpfn, &options)?))
+        let cluster = Arc::new(Cluster::attach(ctx, &options).await?);
+        #[cfg(unix)]
+        close_when_stopped(cluster.clone())?;
+        Ok(Some(cluster))
     }
+}
+
+/// SIGTERM would end the process at once, and leave training rows in the model store.
+#[cfg(unix)]
+fn close_when_stopped(cluster: Arc<Cluster>) -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut signals = signal(SignalKind::terminate())?;
+    tokio::spawn(async move {
+        signals.recv().await;
+        cluster.close().await;
+        std::process::exit(128 + SignalKind::terminate().as_raw_value());
+    });
+    Ok(())
 }

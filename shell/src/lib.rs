@@ -2,6 +2,7 @@
 
 mod csv;
 mod files;
+mod json;
 mod session;
 mod stores;
 

@@ -83,13 +83,16 @@ async fn work(arguments: &Arguments, matches: &ArgMatches) -> Result<Result<(), 
     let runtime = tabpfn_sql::runtime(arguments.memory_limit.map(|limit| limit.as_u64() as usize))?;
     #[cfg(feature = "distributed")]
     if let Some(role) = &arguments.cluster.role {
+        if !(arguments.command.is_empty() && arguments.file.is_empty()) {
+            return Err("a worker runs no statements; give them to a shell with --workers".into());
+        }
         return role.play(runtime).await.map(Ok);
     }
     let sources = read_sources(arguments, matches)?;
     let ctx = tabpfn_sql::open(runtime)?;
     let tabpfn = datafusion_tabpfn::register(&ctx);
     #[cfg(feature = "distributed")]
-    let cluster = arguments.cluster.attach(&tabpfn)?;
+    let cluster = arguments.cluster.attach(&ctx).await?;
     let mut shell = Shell { ctx, tabpfn, format: arguments.format, quiet: arguments.quiet };
     let outcome = if sources.is_empty() {
         prompt::run(&mut shell).await.map(Ok)

@@ -6,12 +6,13 @@ use datafusion::common::ParamValues;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::{self, LogicalPlan};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion_cli::object_storage::{AwsOptions, GcpOptions};
 
 use crate::stores::{self, OnDemandStores};
-use crate::{csv, files};
+use crate::{csv, files, json};
 
 /// Memory and object stores. It must be called within a multi-threaded tokio runtime.
 pub fn runtime(memory_limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
@@ -34,6 +35,7 @@ pub fn open(runtime: Arc<RuntimeEnv>) -> Result<SessionContext> {
     ctx.register_table_options_extension(AwsOptions::default());
     ctx.register_table_options_extension(GcpOptions::default());
     csv::register(&ctx)?;
+    json::register(&ctx);
     files::register(&ctx);
     datafusion_tabpfn::register(&ctx);
     Ok(ctx)
@@ -46,7 +48,9 @@ pub async fn execute(
     parameters: Option<ParamValues>,
 ) -> Result<SendableRecordBatchStream> {
     let mut plan = ctx.state().statement_to_plan(statement).await?;
-    if let Some(parameters) = parameters {
+    // The placeholders of a PREPARE are for its EXECUTE.
+    let prepares = matches!(plan, LogicalPlan::Statement(logical_expr::Statement::Prepare(_)));
+    if let Some(parameters) = parameters.filter(|_| !prepares) {
         plan = plan.replace_params_with_values(&parameters)?;
     }
     stores::apply_options(ctx, &plan).await?;

@@ -10,7 +10,6 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::prelude::SessionConfig;
 use parking_lot::{Mutex, RwLock};
 use tabpfn_engine::{Job, Model, listed};
-use tokio::sync::OnceCell;
 
 use crate::relational::Declarations;
 use crate::spread::{Shelved, Workers};
@@ -32,7 +31,7 @@ pub(crate) struct Kept {
     pub model: Arc<Model>,
     pub seconds: f64,
     /// Its copy for the workers, once they have needed it.
-    pub shelved: OnceCell<Shelved>,
+    pub shelved: tokio::sync::Mutex<Option<Shelved>>,
     _memory: MemoryReservation,
 }
 
@@ -41,7 +40,7 @@ impl Kept {
     pub fn new(model: Model, memory: MemoryReservation, started: Instant) -> Self {
         memory.resize(model.bytes());
         let seconds = started.elapsed().as_secs_f64();
-        Self { model: Arc::new(model), seconds, shelved: OnceCell::new(), _memory: memory }
+        Self { model: Arc::new(model), seconds, shelved: Default::default(), _memory: memory }
     }
 }
 

@@ -5,12 +5,14 @@
 //! of every type in the description are therefore part of the format, which the files in `tests/sql/saved` hold to.
 
 mod container;
+mod soundness;
 mod text_encoder;
 
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use rayon::prelude::*;
@@ -163,6 +165,10 @@ impl SavedModel {
 
     /// `weights` stand in for [`Self::external_weights`], and must have the same content.
     pub fn open(self, weights: Option<Arc<Weights>>, device: Device) -> Result<Model> {
+        soundness::checked(|| self.assemble(weights, device))
+    }
+
+    fn assemble(self, weights: Option<Arc<Weights>>, device: Device) -> Result<Model> {
         let Self { container, description } = self;
         let Description {
             mut summary,
@@ -244,5 +250,8 @@ fn write_table(table: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 fn read_table(bytes: &[u8]) -> Loaded<RecordBatch> {
-    Ok(StreamReader::try_new(bytes, None)?.next().ok_or("one of its tables is empty")??)
+    // Unlike a `StreamReader`, it does not allocate whatever length the stream claims.
+    Ok(StreamDecoder::new()
+        .decode(&mut Buffer::from_slice_ref(bytes))?
+        .ok_or("one of its tables is cut short")?)
 }

@@ -1,6 +1,8 @@
 //! Runs the built `tabpfn-sql` as a user would.
 
 mod csv;
+mod docs;
+mod json;
 mod models;
 mod output;
 mod saving;

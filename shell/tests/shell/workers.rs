@@ -93,7 +93,7 @@ fn a_few_rows_need_no_worker() {
     let folder = Folder::new();
     let mut gone = Worker::start(folder.shell(), &[]);
     gone.kill();
-    let sql = format!("{MODELS}; {PREDICT} WHERE id = 7");
+    let sql = format!("{MODELS}; SET datafusion.execution.batch_size = 2; {PREDICT} WHERE id < 8");
     finish(&mut coordinator(&folder, &[&gone], &sql)).prints(&alone(&folder, &sql));
 }
 
@@ -136,6 +136,22 @@ fn a_worker_reads_a_model_once_and_the_store_is_left_empty() {
     std::fs::write(model, "spoilt").unwrap();
     assert!(shell.wait_with_output().unwrap().status.success());
     assert!(files().is_empty());
+}
+
+#[test]
+#[cfg(unix)]
+fn a_shell_that_is_told_to_stop_empties_the_store() {
+    let folder = Folder::new();
+    let worker = Worker::start(folder.shell(), &[]);
+    let long =
+        "SELECT id, probability FROM tabpfn_predict('kind', (SELECT * FROM t, generate_series(1, 20)))";
+    let mut shell = coordinator(&folder, &[&worker], &format!("{MODELS}; {long}"));
+    let mut shell = shell.args(["--model-store", "store"]).stdout(Stdio::piped()).spawn().unwrap();
+    shell.stdout.as_mut().unwrap().read_exact(&mut [0; SOME_TASKS_BYTES]).unwrap();
+    let files = || folder.0.path().join("store").read_dir().unwrap().count();
+    assert_eq!(files(), 1);
+    Command::new("sh").args(["-c", &format!("kill {}", shell.id())]).status().unwrap();
+    assert_eq!((shell.wait().unwrap().code(), files()), (Some(143), 0));
 }
 
 #[test]
@@ -184,5 +200,10 @@ fn unsafe_or_incomplete_setups_are_refused_at_once() {
     folder.run(&["worker", "--listen", "0.0.0.0:0"]).fails_with(&["TABPFN_WORKER_TOKEN"]);
     let with = |workers| folder.run(&["--workers", workers, "-c", "SELECT 1"]);
     with("worker.invalid:7411").fails_with(&["another machine", "--model-store"]);
+    for (store, cause) in [("", "store is empty"), ("ftp://127.0.0.1/models", "the schemes are")] {
+        folder
+            .run(&["--workers", "127.0.0.1:1", "--model-store", store, "-c", "SELECT 1"])
+            .fails_with(&[cause]);
+    }
     with("localhost").fails_with(&["host:port"]);
 }

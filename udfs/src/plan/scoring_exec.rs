@@ -10,7 +10,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -163,6 +163,10 @@ impl ExecutionPlan for ScoringExec {
         };
         let (metrics, peak_memory) =
             (BaselineMetrics::new(&self.metrics, partition), metric().gauge("peak_mem_used", partition));
+        let worker_tasks = match self.call.tabpfn.workers.get() {
+            Some(_) => metric().counter("worker_tasks", partition),
+            None => Count::new(),
+        };
         let input = self.data.execute(partition, context.clone())?;
         let start = async move {
             let ready = this.ready(&context, &fit_time).await?;
@@ -176,6 +180,7 @@ impl ExecutionPlan for ScoringExec {
                 context,
                 metrics,
                 peak_memory,
+                worker_tasks,
             };
             Ok(scoring.answers(input))
         };

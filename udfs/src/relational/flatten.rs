@@ -62,6 +62,9 @@ impl Flattening {
         as_of: Option<Instant>,
     ) -> Result<LogicalPlan> {
         self.plan.check().map_err(refused)?;
+        if self.key.len() != self.plan.schema().tables()[0].primary_key.len() {
+            return plan_err!("the key does not fit the feature plan; fit the model again");
+        }
         if self.tables.len() + usize::from(history.is_some()) != self.plan.schema().tables().len() {
             return plan_err!("the label history does not fit the feature plan; fit the model again");
         }

@@ -25,6 +25,8 @@ pub(super) struct Address {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
+    /// Asks whether a worker is back.
+    Ping,
     /// Followed by the rows' features.
     Score {
         model: Address,

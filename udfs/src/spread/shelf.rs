@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -42,10 +42,16 @@ pub(super) fn sha256(bytes: &[u8]) -> String {
 }
 
 impl Shelf {
-    pub fn new(folder: &str) -> Result<Arc<Self>> {
-        let shelf = Self { folder: folder.trim_end_matches('/').to_owned(), files: Mutex::default() };
-        shelf.new_location()?;
-        Ok(Arc::new(shelf))
+    /// Tries the folder at once, so that a mistake does not wait for the end of a fit.
+    pub async fn open(folder: &str, context: &TaskContext) -> Result<Arc<Self>> {
+        if folder.is_empty() {
+            return plan_err!("the model store is empty; name a folder or a bucket");
+        }
+        let shelf =
+            Arc::new(Self { folder: folder.trim_end_matches('/').to_owned(), files: Mutex::default() });
+        let _trial = shelf.put(vec![0].into(), context).await?;
+        shelf.clear().await;
+        Ok(shelf)
     }
 
     pub async fn put(self: &Arc<Self>, content: Content, context: &TaskContext) -> Result<Shelved> {
@@ -73,6 +79,13 @@ impl Shelf {
     /// Names are random, since coordinators may share the folder and each deletes its own files.
     fn new_location(&self) -> Result<Location> {
         Location::parse(format!("{}/tabpfn-{:016x}", self.folder, RandomState::new().hash_one(())))
+    }
+}
+
+impl Shelved {
+    /// A cleaner of temporary files or a bucket's rule may have taken it.
+    pub(super) async fn exists(&self, context: &TaskContext) -> Result<bool> {
+        Ok(Location::parse(self.address.url.clone())?.peek(1, context).await?.is_some())
     }
 }
 

@@ -9,6 +9,7 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use tabpfn_engine::{Forecast, ForecastOptions, copy_rows};
+use tokio::sync::OnceCell;
 
 use super::message::{Address, ForecastHead, Question, Table, Task, write};
 use super::shelf::Content;
@@ -22,6 +23,7 @@ pub(crate) struct ModelTasks {
     round: Round,
     kept: Arc<Kept>,
     question: Question,
+    address: OnceCell<Address>,
 }
 
 impl ModelTasks {
@@ -29,7 +31,12 @@ impl ModelTasks {
     pub fn new(tabpfn: &TabPfn, WithModel { scorer, kept }: &WithModel) -> Option<Arc<Self>> {
         let workers = tabpfn.workers.get().filter(|_| !kept.model.is_student())?;
         let round = Round::new(workers.clone(), scorer.rows_per_call(&kept.model));
-        Some(Arc::new(Self { round, kept: kept.clone(), question: scorer.question()? }))
+        Some(Arc::new(Self {
+            round,
+            kept: kept.clone(),
+            question: scorer.question()?,
+            address: OnceCell::new(),
+        }))
     }
 
     pub fn rows_per_task(&self) -> usize {
@@ -46,7 +53,7 @@ impl ModelTasks {
         running: &Running,
         context: &TaskContext,
     ) -> Result<RecordBatch> {
-        let model = self.address(running, context).await?;
+        let model = self.address.get_or_try_init(|| self.shelve(running, context)).await?.clone();
         let features =
             rows.project(&self.kept.model.feature_positions(rows.schema_ref()).map_err(at_execution)?)?;
         let task = Task::Score { model, question: self.question.clone() };
@@ -62,14 +69,17 @@ impl ModelTasks {
         self.round.run(task, rows.num_rows()).await
     }
 
-    async fn address(&self, running: &Running, context: &TaskContext) -> Result<Address> {
-        let shelve = async || {
-            let model = self.kept.model.clone();
-            let memory = reserve_for("writing the model for the workers", 2 * model.bytes(), context)?;
-            let (file, _memory) = compute(running, move |_| Ok((model.to_bytes()?.into(), memory))).await?;
-            self.round.workers.shelf.put(file, context).await
-        };
-        Ok(self.kept.shelved.get_or_try_init(shelve).await?.address.clone())
+    async fn shelve(&self, running: &Running, context: &TaskContext) -> Result<Address> {
+        let mut shelved = self.kept.shelved.lock().await;
+        if let Some(shelved) = &*shelved
+            && shelved.exists(context).await?
+        {
+            return Ok(shelved.address.clone());
+        }
+        let model = self.kept.model.clone();
+        let memory = reserve_for("writing the model for the workers", 2 * model.bytes(), context)?;
+        let (file, _memory) = compute(running, move |_| Ok((model.to_bytes()?.into(), memory))).await?;
+        Ok(shelved.insert(self.round.workers.shelf.put(file, context).await?).address.clone())
     }
 }
 

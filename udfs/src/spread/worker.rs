@@ -63,9 +63,12 @@ impl Worker {
     /// context's pool, and files from its stores.
     pub async fn answer(&self, task: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
         let (task, tables) = read(task)?;
+        let (Task::Score { model: address, .. } | Task::Forecast { tables: address, .. }) = &task else {
+            return Ok(Vec::new());
+        };
         let mut loaded = self.loaded.lock().await;
         let running = self.tabpfn.start(Activity::default());
-        let subject = self.find(&task, &mut loaded, &running, context).await?;
+        let subject = self.find(&task, address, &mut loaded, &running, context).await?;
         let started = Instant::now();
         let answers = match (task, subject) {
             (Task::Score { question, .. }, Subject::Model(model)) => {
@@ -104,11 +107,11 @@ impl Worker {
     async fn find(
         &self,
         task: &Task,
+        address: &Address,
         loaded: &mut Loaded,
         running: &Running,
         context: &TaskContext,
     ) -> Result<Subject> {
-        let (Task::Score { model: address, .. } | Task::Forecast { tables: address, .. }) = task;
         let known = loaded.0.iter().position(|(hash, ..)| *hash == address.sha256);
         let entry = match known.and_then(|at| loaded.0.remove(at)) {
             Some(entry) => entry,

@@ -10,10 +10,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::message::{Reply, Table, read};
+use super::message::{Reply, Table, Task, read, write};
 use super::shelf::Shelf;
 use crate::session::TabPfn;
 
@@ -43,23 +44,51 @@ struct Remote {
     connection: Box<dyn Connection>,
     /// Each of its running tasks holds a clone.
     tasks: Arc<()>,
+    /// It then gets tasks only when no other is left.
     failing: AtomicBool,
+    pinged: AtomicBool,
 }
 
 impl Workers {
     /// Makes a session spread its inference. `folder` is a path or a URL that all processes reach.
-    pub fn attach(tabpfn: &TabPfn, connections: Vec<Box<dyn Connection>>, folder: &str) -> Result<Arc<Self>> {
+    pub async fn attach(
+        ctx: &SessionContext,
+        connections: Vec<Box<dyn Connection>>,
+        folder: &str,
+    ) -> Result<Arc<Self>> {
         if connections.is_empty() {
             return plan_err!("the list of workers is empty");
         }
-        let remote = |connection| Remote { connection, tasks: Arc::default(), failing: false.into() };
+        let remote = |connection| Remote {
+            connection,
+            tasks: Arc::default(),
+            failing: false.into(),
+            pinged: false.into(),
+        };
         let workers = Arc::new(Self {
             places: Semaphore::new(TASKS_PER_WORKER * connections.len()),
             workers: connections.into_iter().map(remote).collect(),
-            shelf: Shelf::new(folder)?,
+            shelf: Shelf::open(folder, &ctx.task_ctx()).await?,
         });
+        let Some(tabpfn) = TabPfn::of(&ctx.copied_config()) else {
+            return plan_err!("the session has no TabPFN functions; register them first");
+        };
         tabpfn.workers.set(workers.clone()).or_else(|_| plan_err!("the session already has workers"))?;
         Ok(workers)
+    }
+
+    /// Finds out in the background which failing workers are back, since a silent one would stall a query.
+    fn ping(self: &Arc<Self>) {
+        for (at, worker) in self.workers.iter().enumerate() {
+            if worker.failing.load(Relaxed) && !worker.pinged.swap(true, Relaxed) {
+                let this = self.clone();
+                tokio::spawn(async move {
+                    let (worker, ping) = (&this.workers[at], write(&Task::Ping, &[]).unwrap_or_default());
+                    worker.failing.fetch_and(worker.connection.send(ping.into()).await.is_err(), Relaxed);
+                    worker.pinged.store(false, Relaxed);
+                });
+            }
+        }
     }
 
     /// Deletes the files that were written for the workers.
@@ -81,6 +110,7 @@ impl Round {
     const SHORT_SECONDS: f64 = 0.1;
 
     pub fn new(workers: Arc<Workers>, size: usize) -> Self {
+        workers.ping();
         Self { workers, failures: Mutex::default(), size: size.into() }
     }
 
@@ -123,7 +153,9 @@ impl Round {
     fn choose(&self) -> Result<(usize, Arc<()>)> {
         let (failures, workers) = (self.failures.lock(), &self.workers.workers);
         let left = (0..workers.len()).filter(|at| !failures.contains_key(at));
-        match left.min_by_key(|&at| Arc::strong_count(&workers[at].tasks)) {
+        match left
+            .min_by_key(|&at| (workers[at].failing.load(Relaxed), Arc::strong_count(&workers[at].tasks)))
+        {
             Some(at) => Ok((at, workers[at].tasks.clone())),
             None => exec_err!("no worker is left; {} failed with: {}", workers[0].connection, failures[&0]),
         }

@@ -79,6 +79,13 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         .build()
 }
 
+fn is_text(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_text(values),
+        other => other.is_string(),
+    }
+}
+
 fn column(name: &str) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
@@ -90,6 +97,15 @@ fn split(label: Expr, rows: &LogicalPlan) -> Result<(Expr, Vec<Expr>)> {
         Expr::AggregateFunction(mut function) => {
             if !find_aggregate_exprs(&function.params.args).is_empty() {
                 return plan_err!("the aggregates in label cannot be nested");
+            }
+            // As text, '9' is more than '100'.
+            if let (name @ ("min" | "max" | "sum" | "avg" | "median"), [value]) =
+                (function.func.name(), &function.params.args[..])
+                && is_text(&value.get_type(rows.schema())?)
+            {
+                return plan_err!(
+                    "label takes the {name} of {value}, which is text; CAST it to a number or a date"
+                );
             }
             let only = function.params.filter.map_or(column(IS_EVENT), |own| column(IS_EVENT).and(*own));
             function.params.filter = Some(only.into());
