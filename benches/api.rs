@@ -38,7 +38,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let model = timed("fit", || Model::fit(&table, &options))?;
     timed("predict", || model.predict(&table, &Default::default()))?;
-    timed("evaluate, held out", || model.evaluate(job, &table, &Default::default()))?;
+    let half = table.slice(0, table.num_rows() / 2);
+    timed("evaluate, half the rows", || model.evaluate(job, &half, &Default::default()))?;
     timed("evaluate, by folds", || {
         Fit::plan(table.schema_ref(), std::slice::from_ref(&table), &options, job)?.cross_validate(
             5,

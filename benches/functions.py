@@ -32,7 +32,7 @@ LABELS = "entity => 'people', events => 'events', label => 'count(*) > 1'"
 CALLS = {
     "fit": f"tabpfn_fit('m', t, {FIT})",
     "predict": "tabpfn_predict('m', t)",
-    "evaluate, held out": "tabpfn_evaluate('m', t)",
+    "evaluate, half the rows": "tabpfn_evaluate('m', half)",
     "evaluate, by folds": f"tabpfn_evaluate(t, {FIT})",
     "explain, a row in 500": "tabpfn_explain('m', few)",
     "importance": "tabpfn_importance('m', t)",
@@ -77,6 +77,7 @@ def time_functions(table: pa.Table, folder: Path, api: list[str]) -> list[dict[s
     prepare = [
         f"CREATE TABLE t AS SELECT * FROM {shell.quoted(file)}",
         "CREATE TABLE numbered AS SELECT *, CAST(row_number() OVER () - 1 AS BIGINT) AS n FROM t",
+        f"CREATE TABLE half AS SELECT * FROM t LIMIT {len(table) // 2}",
         f"CREATE TABLE few AS SELECT * FROM t LIMIT {len(table) // 500}",
         f'CREATE TABLE series AS SELECT n / 200 AS id, n % 200 AS step, "{number}" AS y FROM numbered',
         "CREATE TABLE trial AS SELECT * EXCLUDE (n), n % 2 = 0 AS treated FROM numbered",

@@ -10,6 +10,7 @@ use crate::ensemble::plan::Request;
 use crate::error::refuse;
 use crate::learner::{Learner, Plan};
 use crate::predictor::Core;
+use crate::preprocess::derived::Derivation;
 use crate::preprocess::target::Standardizer;
 use crate::stats::spaced;
 use crate::table::target::Target;
@@ -42,6 +43,17 @@ impl Fit {
     /// Reads `batches`, which have `schema`, and loads the weights if this is their first use. Columns
     /// that the options leave out may be of the type Null in all batches.
     pub fn plan(schema: &Schema, batches: &[RecordBatch], options: &FitOptions, job: &Job) -> Result<Self> {
+        Self::plan_with(schema, batches, options, options.thinking.is_none(), job)
+    }
+
+    /// Without `usual_views`, the built-in model's members stay plain, as forecasts and effects want them.
+    pub(crate) fn plan_with(
+        schema: &Schema,
+        batches: &[RecordBatch],
+        options: &FitOptions,
+        usual_views: bool,
+        job: &Job,
+    ) -> Result<Self> {
         let selection = options.select(schema)?;
         let reader = Reader { schema, batches, options, selection: &selection };
         reader.check_types()?;
@@ -68,6 +80,7 @@ impl Fit {
         let positive = labelling.classes().and_then(|classes| classes.positive);
         let FitOptions { int8_cache: int8, balance, tune, thinking, .. } = *options;
         let learner = Learner {
+            usual_views: usual_views && pretrained.is_builtin(),
             pretrained,
             table,
             corpora,
@@ -165,7 +178,10 @@ impl Fit {
 
 fn mark_unselected(reports: &mut [ColumnReport], encoder: &Encoder, plan: &Plan) {
     let mut selected = vec![plan.members.is_empty(); encoder.width()];
-    plan.members.iter().flat_map(|member| &member.features).for_each(|&column| selected[column] = true);
+    for member in &plan.members {
+        let sources = member.derivations.iter().flat_map(Derivation::sources);
+        member.features.iter().copied().chain(sources).for_each(|column| selected[column] = true);
+    }
     let features = reports.iter_mut().filter(|report| report.read_as.is_some()).zip(encoder.spans());
     for (report, _) in features.filter(|(_, (_, span))| !selected[span.clone()].contains(&true)) {
         report.detail = Some("not selected".into());

@@ -9,7 +9,7 @@ use crate::predictor::{Calibration, Core, Predictor};
 use crate::stats::{class_counts, varies};
 use crate::table::{Table, pick};
 use crate::text::Corpora;
-use crate::thinking::Choice;
+use crate::thinking::{Choice, with_usual_views};
 use crate::validation::folds::Split;
 use crate::validation::{FOLDS, tuning};
 use crate::weights::Pretrained;
@@ -32,6 +32,8 @@ pub(crate) struct Learner {
     pub balance: bool,
     pub tune: Option<Metric>,
     pub thinking: Option<Thinking>,
+    /// Whether members are planned with [`with_usual_views`].
+    pub usual_views: bool,
     /// The table's last column, if no member may go without it.
     pub pinned: Option<usize>,
 }
@@ -62,7 +64,8 @@ impl Learner {
             plan::screened_members(&self.pretrained, &self.table, &rows, self.request, job)?;
         members.iter_mut().for_each(|member| self.pin(member));
         notes.extend(more);
-        Ok(Plan { rows, members, notes, is_fold })
+        let plan = Plan { rows, members, notes, is_fold };
+        if self.usual_views { with_usual_views(self, plan, job) } else { Ok(plan) }
     }
 
     pub fn pin(&self, member: &mut MemberPlan) {

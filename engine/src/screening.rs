@@ -8,7 +8,7 @@ use crate::ensemble::plan::Pool;
 use crate::stats::spaced;
 use crate::student::examples::Examples;
 use crate::table::{Table, pick};
-use crate::weights::{Origin, Pretrained};
+use crate::weights::Pretrained;
 use crate::{Job, Result};
 
 /// The paper's rule: above this many rows, every member takes the most important features.
@@ -50,9 +50,8 @@ impl Focus {
     }
 
     fn rule(pretrained: &Pretrained, rows: usize, width: usize) -> Option<fn(Vec<f64>) -> Self> {
-        let builtin = matches!(pretrained.origin, Origin::Carried(_));
         let over_budget = pretrained.recipe.views.iter().any(|view| view.feature_budget() < width);
-        if builtin && width >= WIDE_TABLE_COLUMNS && rows >= WIDE_TABLE_ROWS {
+        if pretrained.is_builtin() && width >= WIDE_TABLE_COLUMNS && rows >= WIDE_TABLE_ROWS {
             Some(Self::Narrow)
         } else if over_budget && width > COMMON_FEATURES && rows > LONG_TABLE_ROWS {
             Some(Self::Common)

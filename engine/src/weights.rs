@@ -64,6 +64,12 @@ pub(crate) enum Origin {
     External { sha256: String },
 }
 
+impl Pretrained {
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.origin, Origin::Carried(_))
+    }
+}
+
 impl Origin {
     pub fn sha256(&self) -> String {
         match self {

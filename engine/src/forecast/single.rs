@@ -190,7 +190,7 @@ impl Forecast {
         let table = RecordBatch::try_from_iter(table)?;
         let mut options = self.options.fit_options(&table.schema_ref().fields()[..table.num_columns() - 1]);
         (options.estimators, options.max_context_rows) = (Some(members), Some(target.len()));
-        Ok((Fit::plan(table.schema_ref(), std::slice::from_ref(&table), &options, job)?, table))
+        Ok((Fit::plan_with(table.schema_ref(), std::slice::from_ref(&table), &options, false, job)?, table))
     }
 
     /// Columns that were `made` of the time, then the covariates of a sheet's `rows`.

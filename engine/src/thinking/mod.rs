@@ -1,5 +1,6 @@
 //! More work for a lower error: tries views of the table on held-out rows, and deals the members those that
-//! predict best together. What comes out is the plan of an ordinary ensemble.
+//! predict best together. What comes out is the plan of an ordinary ensemble. The built-in model takes two
+//! of these views even without the search.
 
 mod local;
 mod search;
@@ -39,6 +40,8 @@ struct Effort {
     members: usize,
 }
 
+/// Fewer say too little about a column to derive others from it unchecked.
+const LEAST_ROWS_FOR_VIEWS: usize = 50;
 /// The most views that a note names.
 const NOTED_VIEWS: usize = 4;
 
@@ -122,16 +125,30 @@ impl Choice {
     pub const PLAIN: Self = Self { views: Vec::new(), temperature: 1.0, note: None };
 
     /// Gives a plan's members their views. What these take from the labels comes from the plan's rows alone.
-    pub fn apply(&self, learner: &Learner, mut plan: Plan, job: &Job) -> Result<Plan> {
+    pub fn apply(&self, learner: &Learner, plan: Plan, job: &Job) -> Result<Plan> {
         if self.views.is_empty() || plan.members.is_empty() {
             return Ok(plan);
         }
         let survey = Survey::new(learner, &plan, job)?;
-        let rng = &mut ChaCha8Rng::seed_from_u64(learner.request.seed);
-        let members = plan.members.into_iter().zip(self.views.iter().cycle());
-        plan.members = members.flat_map(|(member, view)| view.dress(member, learner, &survey, rng)).collect();
-        Ok(plan)
+        Ok(dress(&self.views, learner, plan, &survey))
     }
+}
+
+/// Gives a plan's members the views that make up most for the built-in model's small size.
+pub(crate) fn with_usual_views(learner: &Learner, plan: Plan, job: &Job) -> Result<Plan> {
+    if plan.members[0].rows.len() < LEAST_ROWS_FOR_VIEWS {
+        return Ok(plan);
+    }
+    let survey = Survey::new(learner, &plan, job)?;
+    let views = View::usual(&learner.pretrained.recipe, &survey, &plan.members[0]);
+    Ok(dress(&views, learner, plan, &survey))
+}
+
+fn dress(views: &[View], learner: &Learner, mut plan: Plan, survey: &Survey) -> Plan {
+    let rng = &mut ChaCha8Rng::seed_from_u64(learner.request.seed);
+    let members = plan.members.into_iter().zip(views.iter().cycle());
+    plan.members = members.flat_map(|(member, view)| view.dress(member, learner, survey, rng)).collect();
+    plan
 }
 
 /// Such as `plain (5), pairs + local (3)`, the commonest first.

@@ -35,21 +35,25 @@ enum Idea {
     Quarters,
 }
 
+/// What the built-in model's members take in turn without thinking. A mean can merge categories that differ
+/// in other ways, so the first keeps them.
+const USUAL: [&[Idea]; 2] = [&[Discriminants], &[Discriminants, Pairs, Half, Means]];
+
 /// What is tried first, the most promising first. The weights' recipes follow.
 const LIST: &[&[Idea]] = &[
     &[],
-    &[Discriminants, Means],
-    &[Discriminants, One],
-    &[Pairs, Quarters],
-    &[Components],
-    &[Discriminants, Pairs, Half],
+    USUAL[0],
+    USUAL[1],
+    &[Pairs, Means, Quarters],
+    &[Discriminants, One, Means],
+    &[Components, Means],
+    &[Discriminants, Pairs, Means, Halves],
     &[Half],
     &[Components, Half],
     &[Discriminants, Quarter],
     &[Pairs],
-    &[Means],
+    &[Discriminants, Means],
     &[Quarters],
-    &[Halves],
     &[Counts],
 ];
 
@@ -64,12 +68,26 @@ pub(super) fn most_columns(features: usize) -> usize {
 }
 
 impl View {
+    pub fn usual(recipe: &Recipe, survey: &Survey, member: &MemberPlan) -> Vec<Self> {
+        USUAL.iter().map(|ideas| Self::of(ideas, recipe, survey, member)).collect()
+    }
+
     /// The distinct views that the list has for this table, the plain one first.
     pub fn listed(recipe: &Recipe, survey: &Survey, member: &MemberPlan) -> Vec<Self> {
         let recipes = recipe.views.len() * recipe.target_transforms.len();
+        let all = LIST.iter().map(|ideas| ideas.to_vec()).chain((0..recipes).map(|at| vec![Prepare(at)]));
+        let mut seen = BTreeSet::new();
+        all.map(|ideas| Self::of(&ideas, recipe, survey, member))
+            .filter(|view| seen.insert(view.clone()))
+            .collect()
+    }
+
+    /// Those of the ideas that can change this table.
+    fn of(ideas: &[Idea], recipe: &Recipe, survey: &Survey, member: &MemberPlan) -> Self {
         let applies = |idea: &Idea| match idea {
-            Prepare(_) => recipes > 1,
-            Discriminants | One => member.features.len() > 1,
+            Prepare(_) => recipe.views.len() * recipe.target_transforms.len() > 1,
+            Discriminants => member.features.len() > 1 || !survey.codes.is_empty(),
+            One => member.features.len() > 1,
             Components | Pairs => survey.numbers.len() > 1,
             Half => member.features.len() > 3,
             Quarter => member.features.len() > 5,
@@ -77,10 +95,7 @@ impl View {
             Halves => member.rows.len() >= local::LEAST_ROWS,
             Quarters => member.rows.len() >= 2 * local::LEAST_ROWS,
         };
-        let all = LIST.iter().map(|ideas| ideas.to_vec()).chain((0..recipes).map(|at| vec![Prepare(at)]));
-        let views = all.map(|ideas| Self(ideas.into_iter().filter(applies).collect()));
-        let mut seen = BTreeSet::new();
-        views.filter(|view| seen.insert(view.clone())).collect()
+        Self(ideas.iter().copied().filter(applies).collect())
     }
 
     /// The ideas of both. Where two are of one kind, this view's stays.
@@ -120,7 +135,7 @@ impl View {
                     member.view = at / transforms.len();
                     member.target_transform = transforms[at % transforms.len()];
                 }
-                Discriminants => derivations.push(Derivation::Discriminants(own(&survey.ranking))),
+                Discriminants => derivations.push(Derivation::Discriminants(survey.ranking.clone())),
                 Components => derivations.push(Derivation::Components(own(&survey.numbers))),
                 Pairs => {
                     let count = dealt.len().div_ceil(2).min(MOST_ADDED);

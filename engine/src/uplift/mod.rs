@@ -99,7 +99,7 @@ impl UpliftFit {
         let position = uplift.check(schema, options)?;
         let mut options = options.without(schema, position);
         options.task = Some(outcome::task(schema, batches, &options)?);
-        let mut fit = Fit::plan(schema, batches, &options, job)?;
+        let mut fit = Fit::plan_with(schema, batches, &options, false, job)?;
         let treated = arms::read(schema, batches, position, &fit.origins, uplift.treated.as_deref())?;
         arms::check_overlap(&fit.learner.table, &fit.training.encoder, &treated)?;
         let method = match uplift.learner {

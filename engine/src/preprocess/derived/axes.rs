@@ -3,7 +3,7 @@
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
-use super::Context;
+use super::{AMPLE_ROWS, Context};
 use crate::preprocess::scaler::Scaler;
 use crate::screening::best;
 use crate::stats::{Moments, STANDARD_LIMIT, argmax, levels};
@@ -119,8 +119,7 @@ impl Axes {
         (Self { terms, weights: columns(&components) }, columns(&scores))
     }
 
-    /// Penalised discriminants by optimal scoring; a number has one. In the context's columns, which it also
-    /// returns, each row is left out of its own axes, or they would look better there than on any other row.
+    /// Penalised discriminants by optimal scoring; a number has one. It also returns the context's columns.
     pub fn discriminants(context: &Context, sources: &[usize]) -> (Self, Vec<Vec<f64>>) {
         let Some(Rotation { terms, squares, components, scores }) = Rotation::fit(context, sources) else {
             return Self::NONE;
@@ -137,7 +136,11 @@ impl Axes {
 
         let (slopes, scored) = (shrunk * &scoring, targets * scoring);
         let mut own = &scores * &slopes;
-        for row in 0..own.nrows() {
+        // Where rows are few, each is left out of its own axes, or they would look better on it than on any
+        // other. That moves it away from its label, which among equal rows would give the label away.
+        let are_few = own.nrows() < AMPLE_ROWS * terms.len() * own.ncols();
+        let mostly_differ = 2 * levels(own.column(0).as_slice()).len() > own.nrows();
+        for row in (0..own.nrows()).filter(|_| are_few && mostly_differ) {
             let part = |component: usize| scores[(row, component)].powi(2) / (squares[component] + ridge);
             let leverage: f64 = (0..squares.len()).map(part).sum();
             for axis in 0..own.ncols() {

@@ -2,13 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Context;
+use super::{AMPLE_ROWS, Context};
 use crate::stats::{argmax, level_of, levels};
 
 /// A mean is drawn towards the table's as if by this many more rows.
 const PRIOR_ROWS: f64 = 5.0;
-/// With fewer rows for each value, a row's own label would show in its mean.
-const AMPLE_ROWS: usize = 15;
 const PARTS: usize = 5;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -11,6 +11,9 @@ use crate::table::{Table, pick};
 use axes::Axes;
 use lookup::Lookup;
 
+/// With fewer rows for each number that is estimated, a row's own label would show in what is derived for it.
+const AMPLE_ROWS: usize = 15;
+
 /// What a member is to derive from which of the table's columns.
 #[derive(Clone)]
 pub(crate) enum Derivation {
@@ -102,6 +105,15 @@ impl Context<'_> {
 
 impl Derivation {
     pub const MOST_DISCRIMINANTS: usize = axes::MOST_AXES;
+
+    /// The columns that it may read.
+    pub fn sources(&self) -> Vec<usize> {
+        match self {
+            Self::Pair(pair) => vec![pair.left, pair.right],
+            Self::Mean(source) | Self::Count(source) => vec![*source],
+            Self::Discriminants(sources) | Self::Components(sources) => sources.clone(),
+        }
+    }
 
     /// An upper bound on the columns that it makes.
     pub fn columns(&self, classes: usize) -> usize {
