@@ -69,7 +69,9 @@ def main() -> int:
             seconds = sum(shell.run(settings + statements, args.threads).seconds)
             print(f"{name}: {seconds / len(folds):.2f} s a fold", flush=True)
             if regression:
-                held = pd.concat(pd.read_parquet(args.output / f"{name}.{k}.parquet") for k in folds)
+                held = pd.concat(
+                    pd.read_parquet(args.output / f"{name}.{k}.parquet") for k in folds
+                )
                 covered.append(held["target"].between(held["q10"], held["q90"]).mean())
     if covered:
         spread = f"{min(covered):.0%} to {max(covered):.0%}"

@@ -79,10 +79,11 @@ def time_functions(table: pa.Table, folder: Path, api: list[str]) -> list[dict[s
         "CREATE TABLE numbered AS SELECT *, CAST(row_number() OVER () - 1 AS BIGINT) AS n FROM t",
         f"CREATE TABLE half AS SELECT * FROM t LIMIT {len(table) // 2}",
         f"CREATE TABLE few AS SELECT * FROM t LIMIT {len(table) // 500}",
-        f'CREATE TABLE series AS SELECT n / 200 AS id, n % 200 AS step, "{number}" AS y FROM numbered',
+        f"""CREATE TABLE series AS
+            SELECT n / 200 AS id, n % 200 AS step, "{number}" AS y FROM numbered""",
         "CREATE TABLE trial AS SELECT * EXCLUDE (n), n % 2 = 0 AS treated FROM numbered",
-        """CREATE TABLE gaps AS
-           SELECT * EXCLUDE (n, target), CASE WHEN n % 5 > 0 THEN target END AS target FROM numbered""",
+        """CREATE TABLE gaps AS SELECT * EXCLUDE (n, target),
+           CASE WHEN n % 5 > 0 THEN target END AS target FROM numbered""",
         "CREATE TABLE people AS SELECT DISTINCT n / 20 AS id FROM numbered",
         """CREATE TABLE events AS SELECT * EXCLUDE (n), n / 20 AS person,
            CAST(CAST(18262 + n * 37 % 365 AS INT) AS DATE) AS happened FROM numbered""",

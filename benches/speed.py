@@ -64,7 +64,9 @@ PROBE = Case(1000, 10, "classifier")
 
 def weights(args: argparse.Namespace, task: str) -> Path:
     """Return a full-size checkpoint, which is generated if it is not there yet."""
-    path = Path(args.folder, f"v{args.version}-{task if args.version == '3' else 'both'}.safetensors")
+    path = Path(
+        args.folder, f"v{args.version}-{task if args.version == '3' else 'both'}.safetensors"
+    )
     if not path.exists():
         own = ["--task", task] if args.version == "3" else []
         python("make_checkpoint.py", path, "--version", args.version, "--size", "full", *own)
@@ -125,7 +127,9 @@ def time_shell(
         trial.append(f"SELECT max(prediction) FROM tabpfn_predict('m', t) WHERE {rows}")
     run = shell.run(prepare + trial * repeats(case), threads)
     timed, step = run.seconds[len(prepare) :], len(trial)
-    return min((timed[at + 1 : at + step] for at in range(0, len(timed), step)), key=sum), run.peak_mib
+    return min(
+        (timed[at + 1 : at + step] for at in range(0, len(timed), step)), key=sum
+    ), run.peak_mib
 
 
 def compare_shapes(args: argparse.Namespace, settings: str) -> bool:

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 import shell
 
 TARGET = 1.7
+TABLE = "features => 20, seed => 3"
 
 
 @contextmanager
@@ -42,11 +43,11 @@ def coordinate(statements: list[str], workers: list[str]) -> tuple[list[float], 
 def main() -> int:
     """Print a row for each function, and then the costs."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=40_000, help="to predict, of 20 features")
+    parser.add_argument("--rows", type=int, default=20_000, help="to predict, of 20 features")
     rows = parser.parse_args().rows
     predict = "SELECT max(prediction) FROM tabpfn_predict('m', (SELECT * FROM t LIMIT {}))"
     prepare = [
-        f"CREATE TABLE t AS SELECT * FROM tabpfn_synthetic(rows => {rows}, features => 20)",
+        f"CREATE TABLE t AS SELECT * FROM tabpfn_synthetic(rows => {rows}, {TABLE})",
         "CREATE MODEL m OPTIONS (target = 'target') AS SELECT * FROM t LIMIT 1000",
         # The first of these takes the model to both workers.
         *[predict.format(384)] * 2,

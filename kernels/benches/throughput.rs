@@ -37,8 +37,8 @@ fn main() {
         (1024, 512, false),
         (128, 128, false),
         (128, 256, true),
-        (48, 48, false),
-        (48, 96, true),
+        (64, 64, false),
+        (64, 128, true),
     ] {
         let layer = kernels.layer(rows(&numbers(inputs * outputs), outputs), &[]);
         let (x, name) = (numbers(TOKENS * inputs), if gelu { "with GELU" } else { "" });
@@ -46,7 +46,7 @@ fn main() {
         report(format!("linear {inputs} x {outputs} {name}"), TOKENS * inputs * outputs, apply);
     }
     for (groups, heads, size, parts, len) in
-        [(1, 2, 64, 10, TOKENS), (1, 8, 16, 1, 128), (6, 8, 16, 1, 32), (1, 3, 16, 1, 16), (8, 3, 16, 1, 24)]
+        [(1, 2, 64, 10, TOKENS), (1, 8, 16, 1, 128), (6, 8, 16, 1, 32), (1, 4, 16, 1, 32), (8, 4, 16, 1, 24)]
     {
         let (context, queries) = (numbers(groups * len * heads * size), numbers(TOKENS * heads * size));
         let context = rows(&context, groups * len);

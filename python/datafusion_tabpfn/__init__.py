@@ -25,7 +25,9 @@ class ArrowStream(Protocol):
 class Session:
     """Tables, models and settings. Several threads may use one session."""
 
-    def __init__(self, *, threads: int | None = None, memory_limit: int | str | None = None) -> None:
+    def __init__(
+        self, *, threads: int | None = None, memory_limit: int | str | None = None
+    ) -> None:
         """Open a session.
 
         `threads` holds for the whole process, and is by default one for each core. `memory_limit`

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, DictionaryArray, Float64Array, RecordBatch};
-use datafusion::arrow::datatypes::Int8Type;
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, DictionaryArray, Float64Array, RecordBatch};
+use datafusion::arrow::datatypes::{Float64Type, Int8Type};
 use datafusion::catalog::Session as CatalogSession;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
@@ -14,6 +14,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionContext;
 use datafusion_tabpfn::{Error, Fit, FitOptions, Job, Model, PredictOptions};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
 use crate::{FIT_LABEL, Session, TABLE};
 
@@ -133,4 +135,21 @@ fn members_are_added_to_cover_a_wide_table() {
     let answers =
         Model::fit(&table, &FitOptions::new("c0")).unwrap().predict(&table, &PredictOptions::default());
     assert_eq!(answers.unwrap().num_rows(), 8);
+}
+
+#[test]
+fn thousands_of_useless_columns_do_not_make_a_model_sure_of_itself() {
+    let mut rng = SmallRng::seed_from_u64(0);
+    let mut table = || {
+        let mut noise =
+            || Arc::new(Float64Array::from_iter_values((0..150).map(|_| rng.random()))) as ArrayRef;
+        let labels = Arc::new(BooleanArray::from_iter((0..150).map(|row| Some(row % 2 == 0)))) as ArrayRef;
+        let columns = (0..2000).map(|at| (format!("x{at}"), noise()));
+        RecordBatch::try_from_iter(columns.chain([("y".to_owned(), labels)])).unwrap()
+    };
+    let model = Model::fit(&table(), &FitOptions::new("y")).unwrap();
+    let answers = model.predict(&table(), &PredictOptions::default()).unwrap();
+    let confidence = answers["confidence"].as_primitive::<Float64Type>().values();
+    let mean = confidence.iter().sum::<f64>() / confidence.len() as f64;
+    assert!(mean < 0.72, "{mean}");
 }

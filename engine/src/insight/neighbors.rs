@@ -49,7 +49,7 @@ impl Model {
             for member in &ensemble.members {
                 let matrix = member.pipeline.apply(&block(&columns, rows.clone()));
                 let attention = ensemble.pretrained.network.attention(&member.cache, &matrix, job)?;
-                let answers = sums.iter_mut().zip(attention.to_vec2::<f32>()?).zip(rows.clone());
+                let answers = sums.iter_mut().zip(attention).zip(rows.clone());
                 for ((sums, weights), _) in answers.filter(|&(_, row)| member.region.holds(&columns, row)) {
                     member.rows.iter().zip(weights).for_each(|(&row, weight)| sums[row] += weight);
                 }

@@ -135,7 +135,8 @@ impl View {
                     member.view = at / transforms.len();
                     member.target_transform = transforms[at % transforms.len()];
                 }
-                Discriminants => derivations.push(Derivation::Discriminants(survey.ranking.clone())),
+                // Over all the columns that screening picked by these labels, they would fit the noise.
+                Discriminants => derivations.push(Derivation::Discriminants(own(&survey.ranking))),
                 Components => derivations.push(Derivation::Components(own(&survey.numbers))),
                 Pairs => {
                     let count = dealt.len().div_ceil(2).min(MOST_ADDED);
