@@ -4,8 +4,9 @@
 # FEATURES=distributed is passed on to the shell and the wheel.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$repository/target}
 work=$(mktemp -d)
+# Not the checkout's own, where cargo install would take an earlier build of our crates for the current one.
+export CARGO_TARGET_DIR=$work/target
 trap 'rm -rf "$work"' EXIT
 git clone --quiet "$repository" "$work/source"
 mkdir "$work/empty"
