@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compile every variant of the kernels to machine code with NVRTC, which needs no GPU.
 
-Prints what each kernel uses, and fails on an error, a warning or a spilled register.
+Prints what each kernel uses, and fails on an error, a warning or over two spilled registers.
 """
 
 from __future__ import annotations
@@ -20,6 +20,9 @@ VARIANTS = {
     "WARPS": ["1", "MOST_WARPS"],
     "RAGGED": ["0", "1"],
 }
+# For heads of 16 on Hopper, ptxas spills this much to stay at 168 registers, which fits a third
+# block on a multiprocessor.
+MOST_STACK_BYTES = 8
 USAGE = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes stack frame.*\n.*Used (\d+) registers(.*)"
 )
@@ -59,7 +62,7 @@ def main() -> int:
         kernels = USAGE.findall(log)
         for kernel, _, registers, rest in kernels:
             print(architecture, kernel, *sizes, f"{registers} registers{rest}")
-        spills = any(int(stack) for _, stack, _, _ in kernels)
+        spills = any(int(stack) > MOST_STACK_BYTES for _, stack, _, _ in kernels)
         if not compiled or not kernels or spills or "warning" in log or "Performance Loss" in log:
             print(log, file=sys.stderr)
             failed = True
