@@ -1,6 +1,7 @@
 //! A coordinator and its workers, each a process of its own on loopback.
 
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use crate::{Folder, Run};
@@ -121,21 +122,29 @@ fn a_worker_that_is_killed_in_a_query_costs_no_row() {
     );
 }
 
+/// A coordinator in the middle of a query, with a second one to come and its model in the folder `store`.
+fn at_work(folder: &Folder, worker: &Worker) -> Child {
+    let long =
+        "SELECT id, probability FROM tabpfn_predict('kind', (SELECT * FROM t, generate_series(1, 20)))";
+    let mut shell = coordinator(folder, &[worker], &format!("{MODELS}; {long}; {PREDICT}"));
+    let mut shell = shell.args(["--model-store", "store"]).stdout(Stdio::piped()).spawn().unwrap();
+    shell.stdout.as_mut().unwrap().read_exact(&mut [0; SOME_TASKS_BYTES]).unwrap();
+    shell
+}
+
+fn stored(folder: &Folder) -> Vec<PathBuf> {
+    folder.0.path().join("store").read_dir().unwrap().map(|file| file.unwrap().path()).collect()
+}
+
 #[test]
 fn a_worker_reads_a_model_once_and_the_store_is_left_empty() {
     let folder = Folder::new();
     let worker = Worker::start(folder.shell(), &[]);
-    let long =
-        "SELECT id, probability FROM tabpfn_predict('kind', (SELECT * FROM t, generate_series(1, 20)))";
-    let mut shell = coordinator(&folder, &[&worker], &format!("{MODELS}; {long}; {PREDICT}"));
-    let mut shell = shell.args(["--model-store", "store"]).stdout(Stdio::piped()).spawn().unwrap();
-    shell.stdout.as_mut().unwrap().read_exact(&mut [0; SOME_TASKS_BYTES]).unwrap();
-    let files =
-        || Vec::from_iter(folder.0.path().join("store").read_dir().unwrap().map(|f| f.unwrap().path()));
-    let [model] = &files()[..] else { panic!("{:?}", files()) };
+    let shell = at_work(&folder, &worker);
+    let [model] = &stored(&folder)[..] else { panic!("{:?}", stored(&folder)) };
     std::fs::write(model, "spoilt").unwrap();
     assert!(shell.wait_with_output().unwrap().status.success());
-    assert!(files().is_empty());
+    assert!(stored(&folder).is_empty());
 }
 
 #[test]
@@ -143,15 +152,10 @@ fn a_worker_reads_a_model_once_and_the_store_is_left_empty() {
 fn a_shell_that_is_told_to_stop_empties_the_store() {
     let folder = Folder::new();
     let worker = Worker::start(folder.shell(), &[]);
-    let long =
-        "SELECT id, probability FROM tabpfn_predict('kind', (SELECT * FROM t, generate_series(1, 20)))";
-    let mut shell = coordinator(&folder, &[&worker], &format!("{MODELS}; {long}"));
-    let mut shell = shell.args(["--model-store", "store"]).stdout(Stdio::piped()).spawn().unwrap();
-    shell.stdout.as_mut().unwrap().read_exact(&mut [0; SOME_TASKS_BYTES]).unwrap();
-    let files = || folder.0.path().join("store").read_dir().unwrap().count();
-    assert_eq!(files(), 1);
+    let mut shell = at_work(&folder, &worker);
+    assert_eq!(stored(&folder).len(), 1);
     Command::new("sh").args(["-c", &format!("kill {}", shell.id())]).status().unwrap();
-    assert_eq!((shell.wait().unwrap().code(), files()), (Some(143), 0));
+    assert_eq!((shell.wait().unwrap().code(), stored(&folder).len()), (Some(143), 0));
 }
 
 #[test]
@@ -163,7 +167,7 @@ fn a_worker_stays_within_its_memory_limit() {
         )
     };
     let sql = format!("{MODELS}; {}", Vec::from_iter((0..6).map(refit)).join("; "));
-    // Room for one of these models, but not for all.
+    // Room to load one of these models at a time.
     let worker = Worker::start(folder.shell(), &["--memory-limit", "40m"]);
     finish(&mut coordinator(&folder, &[&worker], &sql)).prints(&alone(&folder, &sql));
     let tiny = Worker::start(folder.shell(), &["--memory-limit", "1m"]);

@@ -124,7 +124,10 @@ impl Command for Forecasting {
                 let (call, tables) = ((options, self.weights.clone()), (self.schemas.clone(), tables));
                 Some(spread::forecast(workers, forecast.clone(), call, tables, &running, context).await?)
             }
-            None => None,
+            None => {
+                drop(tables);
+                None
+            }
         };
         compute(&running, move |job| {
             let _held = (held, memory);

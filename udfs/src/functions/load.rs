@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use tabpfn_engine::{Device, Model, SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
@@ -71,7 +72,8 @@ impl Command for Load {
         let memory = reserve_for("loading", 2 * size, context)?;
         let (file, running) = (location.read(context).await?, self.tabpfn.start(Activity::default()));
         let (name, weights) = (location.to_string(), self.weights.as_deref());
-        let model = open_saved(&self.tabpfn, file, &name, weights, self.device, &running, context).await?;
+        let (model, memory) =
+            open_saved(&self.tabpfn, (file, memory), &name, weights, self.device, &running, context).await?;
         let kept = Arc::new(Kept::new(model, memory, started));
         self.tabpfn.insert(&self.model, kept.clone(), self.replace)?;
         summaries(&[(self.model.clone(), kept)])
@@ -79,15 +81,16 @@ impl Command for Load {
 }
 
 /// Makes a model of the `file` from `source`. `weights` says where external ones are, if not where they were.
+/// The reservation travels with the work, which may outlive a dropped query by a moment.
 pub(crate) async fn open_saved(
     tabpfn: &TabPfn,
-    file: Bytes,
+    (file, memory): (Bytes, MemoryReservation),
     source: &str,
     weights: Option<&str>,
     device: Device,
     running: &Running,
     context: &TaskContext,
-) -> Result<Model> {
+) -> Result<(Model, MemoryReservation)> {
     let saved = compute(running, move |_| SavedModel::read(file)).await;
     let saved = saved.map_err(|cause| exec_datafusion_err!("'{source}': {}", cause.message()))?;
     let weights = match saved.external_weights() {
@@ -100,5 +103,5 @@ pub(crate) async fn open_saved(
             )
         })?),
     };
-    compute(running, move |_| saved.open(weights, device)).await
+    compute(running, move |_| Ok((saved.open(weights, device)?, memory))).await
 }

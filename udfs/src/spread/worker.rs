@@ -118,14 +118,14 @@ impl Worker {
             None => {
                 loaded.0.drain(..loaded.0.len().saturating_sub(MOST_LOADED - 1));
                 let (file, memory) = fetch(address, loaded, running, context).await?;
-                let subject = if let Task::Score { .. } = task {
-                    let opened =
-                        open_saved(&self.tabpfn, file, &address.url, None, Device::Auto, running, context);
-                    let model = opened.await?;
+                let (subject, memory) = if let Task::Score { .. } = task {
+                    let (file, source) = ((file, memory), &address.url);
+                    let (model, memory) =
+                        open_saved(&self.tabpfn, file, source, None, Device::Auto, running, context).await?;
                     memory.resize(model.bytes());
-                    Subject::Model(model.into())
+                    (Subject::Model(model.into()), memory)
                 } else {
-                    Subject::Forecast(self.open_forecast(&file, running, context).await?.into())
+                    (Subject::Forecast(self.open_forecast(&file, running, context).await?.into()), memory)
                 };
                 (address.sha256.clone(), subject, memory)
             }
