@@ -27,7 +27,8 @@ import numpy as np
 import pandas as pd
 import reference
 import torch
-from safetensors.torch import load_file, save_file
+from members import Recorder
+from safetensors.torch import save_file
 from tabpfn.checkpoint import Checkpoint
 from tabpfn.model_loading import load_model
 
@@ -37,6 +38,7 @@ TRAIN_ROWS, TEST_ROWS = 203, 9  # more than one block of the engine's rows
 QUANTILES = [0.01, 0.1, 0.5, 0.9]
 TASKS = {"classifier": "multiclass", "regressor": "regression"}
 Json = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
 
 
 def mixed_table(task: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -67,15 +69,17 @@ def mixed_table(task: str) -> tuple[pd.DataFrame, np.ndarray]:
     return x, (100 + 20 * np.exp(0.6 * signal)).round(2)
 
 
-def write_case(stem: Path, facts: Json, tensors: reference.Tensors) -> None:
+def write_case(stem: Path, facts: Json, tensors: Tensors) -> None:
     """Write one case."""
-    text = json.dumps(facts, default=reference.to_json, separators=(",", ":"), allow_nan=False)
+    text = json.dumps(facts, default=lambda x: x.tolist(), separators=(",", ":"), allow_nan=False)
     Path(f"{stem}.json").write_text(text + "\n")
-    save_file({k: reference.snapshot(v).float() for k, v in tensors.items()}, f"{stem}.safetensors")
+    if tensors:
+        copies = {name: tensor.float().contiguous().clone() for name, tensor in tensors.items()}
+        save_file(copies, f"{stem}.safetensors")
 
 
 @torch.inference_mode()
-def record_network(model: Path, task: str) -> reference.Tensors:
+def record_network(model: Path, task: str) -> Tensors:
     """Run the bare network in one uncached pass."""
     x = make_checkpoint.gaussian(0, "parity", (TRAIN_ROWS + TEST_ROWS, 6)).round(2)
     signal = x[:TRAIN_ROWS, 0] - x[:TRAIN_ROWS, 1] * x[:TRAIN_ROWS, 2]
@@ -92,7 +96,7 @@ def record_network(model: Path, task: str) -> reference.Tensors:
     }
 
 
-def record_estimator(model: Path, task: str, overrides: Json) -> tuple[Json, reference.Tensors]:
+def record_estimator(model: Path, task: str, overrides: Json) -> tuple[Json, Tensors]:
     """Fit and predict with four members, and keep what each of them chose and saw."""
     x, y = mixed_table(task)
     estimator = reference.ESTIMATORS[task](
@@ -105,41 +109,27 @@ def record_estimator(model: Path, task: str, overrides: Json) -> tuple[Json, ref
         ignore_pretraining_limits=True,
         inference_config=overrides,
     )
-    recorder = reference.Recorder()
-    with recorder.watching_inputs(), tempfile.TemporaryDirectory() as folder:
+    recorder = Recorder()
+    with recorder.watching():
         estimator.fit(x[:TRAIN_ROWS], y[:TRAIN_ROWS])
-        answers = reference.prediction_frame(estimator, x[TRAIN_ROWS:], QUANTILES)
-        reference.dump_members(estimator, recorder, Path(folder))
-        dump = json.loads((Path(folder) / "members.json").read_text())
-        dumped = {k: v.clone() for k, v in load_file(Path(folder) / "members.safetensors").items()}
+        if task == "classifier":
+            answers = estimator.predict_proba(x[TRAIN_ROWS:])
+        else:
+            main = estimator.predict(x[TRAIN_ROWS:], output_type="main", quantiles=QUANTILES)
+            answers = np.column_stack([main["mean"], *main["quantiles"]])
 
-    recipe = dump["inference_config"]
-    views, members = recipe["PREPROCESS_TRANSFORMS"], []
-    tensors: reference.Tensors = {}
+    members = []
+    tensors: Tensors = {}
     varying = [i for i, name in enumerate(x) if name != "constant"]
-    for i, member in enumerate(dump["members"]):
-        names = [column["name"] for column in member["columns"]]
-        features = member["feature_indices"] or varying
-        order = [member["column_permutation"]] if member.get("column_permutation") else []
-        members.append(
-            {
-                "view": views.index(member["preprocessor"]),
-                "power": any("lambdas_" in key for key in member.get("target_fit", ())),
-                "rows": member["row_indices"] or list(range(TRAIN_ROWS)),
-                "features": [varying.index(f) for f in features if f in varying],
-                "class_codes": member.get("class_permutation") or [],
-                "permutations": member["category_permutations"] + order,
-                "fingerprint": names.index("fingerprint_0") if "fingerprint_0" in names else None,
-            }
-        )
-        tensors |= {f"{i}.{k}": dumped[f"member.{i}.{k}"] for k in ("x_train", "y_train", "x_test")}
-    wanted = [name for name in answers if name == "mean" or name.startswith(("p_", "q_"))]
+    for i, member in enumerate(estimator.executor_.ensemble_members):
+        members.append(recorder.choices(estimator, i, TRAIN_ROWS, varying))
+        tensors |= {f"{i}.{name}": tensor for name, tensor in recorder.tensors(member).items()}
     facts = {
-        "recipe": recipe,
+        "recipe": dataclasses.asdict(estimator.inference_config_),
         "columns": list(x.astype(object).where(x.notna(), None).to_dict("list").items()),
         "target": y[:TRAIN_ROWS],
         "quantiles": QUANTILES,
-        "answers": answers[wanted].to_numpy(),
+        "answers": answers,
         "members": members,
     }
     return facts, tensors
@@ -171,28 +161,19 @@ def record_checkpoint(model: Path, folder: Path, tolerance: float, recipe: Json)
         own = dataclasses.asdict(load_model(path=model, estimator_type=task)[3])
         facts, _ = record_estimator(model, task, without_chance(own["PREPROCESS_TRANSFORMS"]))
         write_case(Path(f"{stem}.final"), common | facts | {"members": []}, {})
-        Path(f"{stem}.final.safetensors").unlink()
         facts, tensors = record_estimator(model, task, recipe)
         write_case(Path(f"{stem}.members"), common | facts, tensors)
 
 
 def tiny_checkpoint(name: str, version: str, task: str, dtype: torch.dtype, config: Json) -> Path:
     """Write generated weights into the fixtures."""
-    architecture = make_checkpoint.ARCHITECTURE_NAMES[version]
-    config = make_checkpoint.architecture_config(version, task, "tiny") | config
-    network = make_checkpoint.build_network(architecture, config)
-    state = {}
-    for key, tensor in make_checkpoint.generate_weights(network, config["nlayers"], 0).items():
+    checkpoint = make_checkpoint.generate(version, task, "tiny", config)
+    state = checkpoint["state_dict"]
+    for key, tensor in state.items():
         state[key] = tensor if key.endswith(("freqs", "borders")) else tensor.to(dtype)
         if name.endswith(".ckpt") and key.endswith("mlp.0.weight"):
             # Stored transposed and behind an offset, as views are.
             state[key] = torch.cat([state[key].T[:1], state[key].T])[1:].T
-    checkpoint = {
-        "state_dict": state,
-        "config": config,
-        "architecture_name": architecture,
-        "inference_config": make_checkpoint.inference_config(version, task),
-    }
     make_checkpoint.write(checkpoint, FIXTURES / "weights" / name)
     return FIXTURES / "weights" / name
 
