@@ -2,8 +2,8 @@
 """Time explaining a row beside tabpfn-extensions, and loading a model beside fitting it.
 
 Both explainers get the same weights, table, members, threads and number of evaluations, fill in
-one reference row, and use their cache. The exit status is 1 if a target is missed: twice the
-speed for explaining, and ten times for loading.
+one reference row, and use their cache. The peer's fastest cache and precision count. The exit
+status is 1 if a target is missed: twice the speed for explaining, and ten times for loading.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ import os
 os.environ["TABPFN_DISABLE_TELEMETRY"] = "1"
 import json, sys, time, warnings, pandas, tabpfn, torch
 from tabpfn_extensions.interpretability.shapiq import get_tabpfn_imputation_explainer
-weights, table, cache = sys.argv[1:4]
-rows, members, threads, budget, explained = map(int, sys.argv[4:])
+weights, table, cache, precision = sys.argv[1:5]
+rows, members, threads, budget, explained = map(int, sys.argv[5:])
 warnings.simplefilter("ignore")
 torch.set_num_threads(threads)
 frame = pandas.read_parquet(table)
@@ -32,6 +32,7 @@ x, y = frame.filter(like="x").to_numpy(), frame.y.to_numpy()
 model = tabpfn.TabPFNClassifier(
     model_path=weights, device="cpu", n_estimators=members, fit_mode="fit_with_cache",
     kv_cache_precision=cache, ignore_pretraining_limits=True,
+    inference_precision=torch.bfloat16 if precision == "bf16" else precision,
 ).fit(x[:rows], y[:rows])
 explainer = get_tabpfn_imputation_explainer(model, x[:rows], index="SV", max_order=1)
 seconds = []
@@ -75,9 +76,12 @@ def main() -> int:
         )
         print(f"fit {fit:.2f} s, save {save:.2f} s, load {load:.2f} s: {fit / load:.1f}x")
         sizes = args.rows, args.estimators, args.threads, args.budget, args.explained
+        # Where the processor has bf16, the peer's "auto" is autocast, which can be the slower one.
+        has_bf16 = "_bf16" in Path("/proc/cpuinfo").read_text()
         peer = min(
-            json.loads(python("-c", PEER, args.weights, table, cache, *sizes))
+            json.loads(python("-c", PEER, args.weights, table, cache, precision, *sizes))
             for cache in ("auto", "int8")
+            for precision in (["auto", "bf16"] if has_bf16 else ["auto"])
         )
     ours = min(explains)
     print(f"explain {ours:.2f} s a row, tabpfn-extensions {peer:.2f} s: {peer / ours:.2f}x")

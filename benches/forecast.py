@@ -50,6 +50,9 @@ def errors(
     rows = future.merge(predicted, on=["id", "time"], validate="one_to_one")
     if not len(rows) == len(future) == len(predicted):
         raise ValueError("the forecast's times are not the held-out ones")
+    # The means below would skip a missing answer.
+    if rows[["prediction", *QUANTILES]].isna().any(axis=None):
+        raise ValueError("the forecast has gaps")
     changes = past.groupby("id")["value"].diff(season).abs()
     scale = rows["id"].map(changes.groupby(past["id"]).mean())
     miss = rows[["value"]].to_numpy() - rows[QUANTILES].to_numpy()

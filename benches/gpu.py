@@ -45,7 +45,7 @@ CREATE TABLE t AS SELECT * FROM 'sql/penguins.csv' WHERE body_mass_g IS NOT NULL
 SET tabpfn.device = 'cpu'; SET tabpfn.precision = 'f32';
 CREATE TABLE a AS SELECT * FROM tabpfn_predict(t, t, {options}, prefix => 'cpu_');
 SET tabpfn.device = '{device}'; SET tabpfn.precision = '{precision}';
-SELECT count(*) AS rows, max({gap}) AS gap FROM tabpfn_predict(t, a, {options})
+SELECT count(*) - count({gap}) AS missing, max({gap}) AS gap FROM tabpfn_predict(t, a, {options})
 """
 
 
@@ -81,7 +81,7 @@ def check_sql(args: argparse.Namespace) -> Json:
             printed = subprocess.check_output(command, cwd=shell.ROOT, text=True)
             answer = next(csv.DictReader(printed.splitlines()[-2:]))
             gaps[f"{task} {precision}"] = float(answer["gap"])
-            passed &= float(answer["gap"]) <= tolerance
+            passed &= answer["missing"] == "0" and float(answer["gap"]) <= tolerance
     return {"passed": passed, "gaps": gaps}
 
 

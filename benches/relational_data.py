@@ -69,6 +69,10 @@ class Task:
             f"horizon => INTERVAL '{self.horizon_days} days'"
         )
 
+    def flattened(self, options: str) -> str:
+        """Return the call that flattens all three splits, with the test labels out of sight."""
+        return f"tabpfn_flatten({self.rows(SPLITS[:2], SPLITS[2:])}, {self.options()}, {options})"
+
     def declarations(self, until: str | None = None) -> list[str]:
         """Return the statements that name and declare the tables, less any rows after a time."""
         views, relations = [], []

@@ -42,18 +42,17 @@ LEARNER = dict(
 
 def ours(task: Task, options: str, until: str | None = None) -> Any:
     """Return the flat table of all three splits, without labels."""
-    flat = f"tabpfn_flatten({task.rows(SPLITS[:2], SPLITS[2:])}, {task.options()}, {options})"
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "flat.parquet")
-        shell.run(
-            [*task.declarations(until), f"COPY (SELECT * FROM {flat}) TO {shell.quoted(file)}"], 1
-        )
+        copy = f"COPY (SELECT * FROM {task.flattened(options)}) TO {shell.quoted(file)}"
+        shell.run([*task.declarations(until), copy], 1)
         return read(file).drop(columns=task.target)
 
 
 def theirs(task: Task, depth: int, cache: Path) -> Any:
     """Return fastdfs's flat table."""
-    file = cache / f"{task.name}.{depth}.parquet"
+    # Databases share the names of tasks, such as RelBench's user-churn.
+    file = cache / f"{task.root.resolve().name}.{task.name}.{depth}.parquet"
     if not file.exists():
         cache.mkdir(parents=True, exist_ok=True)
         relational_dfs.flatten(task, depth).to_parquet(file, index=False)
@@ -127,7 +126,7 @@ def parity(task: Task, classic: Any, reference: Any) -> bool:
             for column in (classic[mine], reference[name])
         )
         # fastdfs rounds each value to 32 bits, and so each instant to about two minutes.
-        size = 2**31 / 86_400 if "_epochtime" in name else np.nanmax(np.abs(got), initial=0)
+        size = 2**31 / 86_400 if "_epochtime" in name else np.nanmax(np.abs(expected), initial=0)
         close = np.isclose(got, expected, rtol=0, atol=size * 2**-22, equal_nan=True)
         agreed += close.all()
         if not close.all():
@@ -135,7 +134,7 @@ def parity(task: Task, classic: Any, reference: Any) -> bool:
             print(f"  {mine}: {(~close).sum()} rows differ, as {got[row]} from {expected[row]}")
     total = reference.shape[1] - len(keys)
     print(f"{task.name}: {agreed} of {total} features agree in all {len(reference)} rows")
-    return bool(agreed == total)
+    return bool(0 < agreed == total)
 
 
 def main() -> int:

@@ -2,8 +2,8 @@
 """Time tabpfn_flatten beside fastdfs, in CPU seconds on one thread, and compare peak memory.
 
 Ours is the whole process: starting, declaring the tables, and holding the features of all three
-splits in a table. fastdfs's time leaves out Python's start and imports. Run this in the
-environment that relational_dfs.py describes.
+splits in a table. fastdfs's time leaves out Python's start and imports. The best of three runs
+counts on both sides. Run this in the environment that relational_dfs.py describes.
 """
 
 from __future__ import annotations
@@ -22,24 +22,22 @@ from relational_data import SPLITS, Task, identifier, parse
 import shell
 from shell import quoted
 
+RUNS = 3
+
 
 def ours(task: Task, options: str) -> tuple[float, float]:
-    """Return the CPU seconds and peak MiB of the best of three runs."""
-    flat = f"tabpfn_flatten({task.rows(SPLITS[:2], SPLITS[2:])}, {task.options()}, {options})"
+    """Return the CPU seconds and peak MiB of one run."""
     statements = [
         *task.declarations(task.cutoffs["test"]),
-        f"CREATE TABLE f AS SELECT * FROM {flat}",
+        f"CREATE TABLE f AS SELECT * FROM {task.flattened(options)}",
     ]
-    runs = []
-    for _ in range(3):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        peak = shell.run(statements, 1).peak_mib
-        runs.append((sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak))
-    return min(runs)
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    peak = shell.run(statements, 1).peak_mib
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
 
 
 def theirs(task: Task, depth: int) -> tuple[float, float]:
-    """Return fastdfs's CPU seconds and peak MiB."""
+    """Return fastdfs's CPU seconds and peak MiB in one run."""
     script = Path(__file__).with_name("relational_dfs.py")
     command = [sys.executable, script, task.root, "--task", task.name, "--depth", depth]
     with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as child:
@@ -77,11 +75,12 @@ def main() -> None:
     for task in tasks:
         with tempfile.TemporaryDirectory() as folder:
             task = repeated(task, args.copies, Path(folder)) if args.copies else task
-            reference = None if args.alone else theirs(task, args.depth)
+            reference = None if args.alone else min(theirs(task, args.depth) for _ in range(RUNS))
             if reference:
                 print(f"{task.name}, fastdfs: {reference[0]:.2f} s, {reference[1]:.0f} MiB")
             for primitives in ("classic", "default"):
-                seconds, peak = ours(task, f"depth => {args.depth}, primitives => '{primitives}'")
+                options = f"depth => {args.depth}, primitives => '{primitives}'"
+                seconds, peak = min(ours(task, options) for _ in range(RUNS))
                 line = f"{task.name}, {primitives}: {seconds:.2f} s, {peak:.0f} MiB"
                 if reference:
                     line += (

@@ -35,6 +35,9 @@ def qini(effect: Any, treated: Any, outcome: Any) -> float:
 
 def score(rows: Any) -> float:
     """Return the root PEHE where the true effects are known, else the Qini score."""
+    # The mean below would skip a missing answer.
+    if rows.effect.isna().any():
+        raise ValueError("some rows have no effect")
     if "true_effect" in rows:
         return float(np.sqrt(np.mean((rows.effect - rows.true_effect) ** 2)))
     return qini(rows.effect.to_numpy(), rows.treatment.to_numpy() == 1, rows.target.to_numpy())
@@ -95,7 +98,6 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--choose", action="store_true")
     parser.add_argument("--learners", nargs="+", choices=["t", "s", "x"], help="else the default")
-    parser.add_argument("--only", default="", help="the sets whose names start with this")
     parser.add_argument("--weights", default="builtin")
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
@@ -115,8 +117,6 @@ def main() -> None:
     baselines = pd.read_csv(args.folder / "baselines.csv")
     scores: dict[str, list[float]] = {}
     for name, splits in sets.items():
-        if not name.startswith(args.only):
-            continue
         print(f"{name}: {'root PEHE' if 'true_effect' in splits[0][1] else 'Qini'}")
         for row in baselines[baselines.name == name].to_dict("records"):
             report(row["method"], [float(x) for x in row["values"].split()], row["cpu_seconds"])

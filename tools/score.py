@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Score a folder of predictions against a suite's measured baselines.
 
-    score.py PREDICTIONS --data DIR [--baselines CSV] [--partial] [--json FILE]
+    score.py PREDICTIONS --data DIR [--partial] [--json FILE]
 
 Needs numpy, pandas and pyarrow. A suite is a folder with index.csv, NAME.parquet (features,
 `target`, `fold`) and baselines.csv. Tables under 5,000 rows hold out folds 0, 1 and 2 in turn,
@@ -10,12 +10,10 @@ the others fold 0 only; training uses all other folds.
 Layout of PREDICTIONS: one file NAME.FOLD.parquet per table and held-out fold, one row per
 held-out row, in the order those rows have in NAME.parquet. Columns:
 
-  regression      `prediction`, a number.
-  classification  either `probabilities`: a map from label to probability, or a list with one
-                  probability per label, labels in ascending byte order;
-                  or one column `p_LABEL` per label (for a binary table one of the two is enough).
-  optional        `target`, copied from the held-out rows. It is only used to check the row
-                  order. Include it: a parallel query can reorder rows silently.
+  target         copied from the held-out rows, to check their order, which a parallel query can
+                 change silently.
+  prediction     for regression, a number.
+  probabilities  for classification, a map from label to probability.
 
 Other columns are ignored. benches/accuracy.py writes this layout.
 
@@ -78,43 +76,30 @@ def encode_target(task: str, target: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 
 def read_probabilities(table: pa.Table, labels: list[str]) -> np.ndarray:
-    """A rows-by-labels matrix from any of the accepted layouts."""
-    if "probabilities" in table.column_names:
-        column = table["probabilities"]
-        rows = column.to_pylist()
-        if column.null_count:
-            raise ValueError("`probabilities` has nulls")
-        if pa.types.is_map(column.type):
-            maps = [dict(row) for row in rows]
-            if unknown := set().union(*maps) - set(labels):
-                raise ValueError(f"unknown labels {sorted(unknown)[:5]}")
-            rows = [[row.get(label, 0.0) for label in labels] for row in maps]
-        if any(not isinstance(row, list) or len(row) != len(labels) for row in rows):
-            raise ValueError(f"`probabilities` needs {len(labels)} values in each row")
-        return np.array(rows, dtype=float)
-    names = [f"p_{label}" for label in labels]
-    found = [name for name in names if name in table.column_names]
-    if found == names:
-        return np.array([table[name].to_pylist() for name in names], dtype=float).T
-    if len(labels) == 2 and found:
-        p = np.array(table[found[0]].to_pylist(), dtype=float)
-        return np.column_stack([p, 1 - p] if found[0] == names[0] else [1 - p, p])
-    raise ValueError(f"needs `probabilities` or the columns {', '.join(names[:3])}, ...")
+    """A rows-by-labels matrix from the map of each row."""
+    column = table["probabilities"]
+    if not pa.types.is_map(column.type) or column.null_count:
+        raise ValueError("`probabilities` needs a map in each row")
+    maps = [dict(row) for row in column.to_pylist()]
+    if unknown := set().union(*maps) - set(labels):
+        raise ValueError(f"unknown labels {sorted(unknown)[:5]}")
+    return np.array([[row.get(label, 0.0) for label in labels] for row in maps], dtype=float)
 
 
 def read_predictions(path: Path, target: pd.Series, labels: list[str]) -> np.ndarray:
     """Read and check one prediction file; `target` is that of the held-out rows."""
     table = pq.read_table(path)
+    for name in ("target", "probabilities" if labels else "prediction"):
+        if name not in table.column_names:
+            raise ValueError(f"needs the column `{name}`")
     if table.num_rows != len(target):
         raise ValueError(f"{table.num_rows} rows, expected {len(target)}")
-    if "target" in table.column_names and table["target"].to_pylist() != target.tolist():
+    if table["target"].to_pylist() != target.tolist():
         raise ValueError("`target` differs from the held-out rows: wrong fold or row order")
     if labels:
         predicted = read_probabilities(table, labels)
-    elif "prediction" in table.column_names:
-        predicted = np.array(table["prediction"].to_pylist(), dtype=float).reshape(len(target))
     else:
-        raise ValueError("needs the column `prediction`")
+        predicted = np.array(table["prediction"].to_pylist(), dtype=float).reshape(len(target))
     if not np.isfinite(predicted).all():
         raise ValueError("null, NaN or infinite predictions")
     if labels and (predicted.min() < -1e-6 or np.abs(predicted.sum(axis=1) - 1).max() > 0.01):
@@ -182,13 +167,12 @@ def main() -> None:
     )
     parser.add_argument("predictions", type=Path)
     parser.add_argument("--data", type=Path, required=True, help="the suite's folder")
-    parser.add_argument("--baselines", type=Path, help="default: baselines.csv in the suite")
     parser.add_argument("--partial", action="store_true", help="skip missing files")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     args = parser.parse_args()
 
     try:
-        baselines = pd.read_csv(args.baselines or args.data / "baselines.csv")
+        baselines = pd.read_csv(args.data / "baselines.csv")
         tables, missing = score_suite(args.predictions, args.data, baselines)
     except FileNotFoundError as problem:
         sys.exit(f"not found: {problem.filename or problem}")
