@@ -18,11 +18,15 @@ import shell
 sys.path.insert(0, str(shell.ROOT / "tools"))
 import score  # noqa: E402
 
+KINDS = ["mlp", "trees"]
+# Distilling is slow, so each table holds out one fold only.
+FOLD = 0
 
-def statements(table: Path, fold: int, task: str, kinds: list[str], output: Path) -> list[str]:
+
+def statements(table: Path, task: str, output: Path) -> list[str]:
     """Return the statements that fit a teacher, distil it, and predict a held-out fold."""
     train, test = (
-        f"(SELECT * EXCLUDE (fold) FROM {shell.quoted(table)} WHERE fold {side} {fold})"
+        f"(SELECT * EXCLUDE (fold) FROM {shell.quoted(table)} WHERE fold {side} {FOLD})"
         for side in ("<>", "=")
     )
     answer, option = (
@@ -30,7 +34,7 @@ def statements(table: Path, fold: int, task: str, kinds: list[str], output: Path
     )
 
     def copy(query: str, name: str) -> str:
-        return f"COPY ({query}) TO {shell.quoted(output / f'{table.stem}.{fold}.{name}.parquet')}"
+        return f"COPY ({query}) TO {shell.quoted(output / f'{table.stem}.{FOLD}.{name}.parquet')}"
 
     return [
         # One partition keeps the rows in their order.
@@ -41,29 +45,27 @@ def statements(table: Path, fold: int, task: str, kinds: list[str], output: Path
                 f"SELECT * FROM tabpfn_distill('{kind}', 'teacher', kind => '{kind}')",
                 f"{kind}.report",
             )
-            for kind in kinds
+            for kind in KINDS
         ),
         *(
             copy(f"SELECT target, {answer} FROM tabpfn_predict('{model}', {test}{option})", model)
-            for model in ["teacher", *kinds]
+            for model in ["teacher", *KINDS]
         ),
     ]
 
 
-def measure(
-    table: Path, fold: int, task: str, kinds: list[str], output: Path
-) -> list[dict[str, object]]:
+def measure(table: Path, task: str, output: Path) -> list[dict[str, object]]:
     """Return each student's error beside its teacher's, and how closely it follows."""
     rows = pd.read_parquet(table, columns=["target", "fold"])
     truth, labels = score.encode_target(task, rows["target"])
-    held, stem = (rows["fold"] == fold).to_numpy(), output / f"{table.stem}.{fold}"
+    held, stem = (rows["fold"] == FOLD).to_numpy(), output / f"{table.stem}.{FOLD}"
     answers = {
         model: score.read_predictions(Path(f"{stem}.{model}.parquet"), rows["target"][held], labels)
-        for model in ["teacher", *kinds]
+        for model in ["teacher", *KINDS]
     }
     taught = answers["teacher"]
     spread = np.square(taught - taught.mean(axis=0)).sum()
-    reports = {kind: pd.read_parquet(f"{stem}.{kind}.report.parquet").iloc[0] for kind in kinds}
+    reports = {kind: pd.read_parquet(f"{stem}.{kind}.report.parquet").iloc[0] for kind in KINDS}
     return [
         {
             "kind": kind,
@@ -75,7 +77,7 @@ def measure(
             "held_out_fidelity": 1 - np.square(answers[kind] - taught).sum() / spread,
             "seconds": reports[kind]["seconds"],
         }
-        for kind in kinds
+        for kind in KINDS
     ]
 
 
@@ -84,27 +86,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", type=Path, help="a folder with index.csv")
     parser.add_argument("output", type=Path, help="a folder for the predictions")
-    parser.add_argument("--kinds", nargs="+", default=["mlp", "trees"])
-    parser.add_argument(
-        "--folds", type=int, default=1, help="how many of the held-out folds, up to 3"
-    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--under", type=int, help="only the tables with fewer rows than this")
     args = parser.parse_args()
 
     results = []
-    for name, task, rows in pd.read_csv(args.suite / "index.csv")[
-        ["name", "task", "rows"]
-    ].to_numpy():
+    index = pd.read_csv(args.suite / "index.csv")
+    for name, task, rows in index[["name", "task", "rows"]].to_numpy():
         if args.under is None or rows < args.under:
-            for fold in score.held_out_folds(rows)[: args.folds]:
-                case = (args.suite / f"{name}.parquet", fold, task, args.kinds, args.output)
-                shell.run(statements(*case), args.threads)
-                results += measure(*case)
+            case = (args.suite / f"{name}.parquet", task, args.output)
+            shell.run(statements(*case), args.threads)
+            results += measure(*case)
             print(f"{name} is done", file=sys.stderr, flush=True)
 
-    for kind, folds in pd.DataFrame(results).groupby("kind"):
-        tables = folds.drop(columns="kind").groupby("table", sort=False).mean()
+    for kind, own in pd.DataFrame(results).groupby("kind"):
+        tables = own.drop(columns="kind").set_index("table")
         ratio = score.compare(tables["error"], tables["teacher"], tables["pad"])["error_ratio"]
         plain = tables["error"] / tables["teacher"]
         print(

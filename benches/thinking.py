@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +84,7 @@ def main() -> None:
     parser.add_argument("--levels", nargs="+", choices=LEVELS, default=LEVELS)
     parser.add_argument("--weights", default="builtin")
     parser.add_argument("--device", default="cpu", help="as in SET tabpfn.device")
-    parser.add_argument("--threads", type=int, default=2, help="for each table")
-    parser.add_argument("--jobs", type=int, default=1, help="tables at once")
+    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--shell", type=Path, default=shell.SHELL)
     args = parser.parse_args()
     shell.SHELL = args.shell
@@ -96,12 +94,9 @@ def main() -> None:
     ratios = [f"{level} {what}" for level in args.levels for what in ("error", "time")]
     show("", ["error", "seconds", *ratios])
     results = []
-    with ThreadPoolExecutor(args.jobs) as pool:
-        tasks = chosen.sort_values("rows")["task"].items()
-        names = {pool.submit(measure, name, task, args): name for name, task in tasks}
-        for done in as_completed(names):
-            results.append(done.result())
-            show(names[done], [f"{value:.4g}" for value in results[-1].values()])
+    for name, task in chosen.sort_values("rows")["task"].items():
+        results.append(measure(name, task, args))
+        show(name, [f"{value:.4g}" for value in results[-1].values()])
     means = np.exp(np.log(pd.DataFrame(results)[ratios]).mean())
     show("geometric mean", ["", "", *(f"{mean:.4g}" for mean in means)])
 

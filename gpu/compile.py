@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "kernels" / "cuda"
+ARCHITECTURES = ("sm_80", "sm_90a")
 VARIANTS = {
     "KEY_WIDTH": ["16", "64"],
     "VALUE_WIDTH": ["16", "64"],
@@ -46,7 +47,6 @@ def main() -> int:
     """Print one line for each kernel."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="libnvrtc.so, with its builtins beside it")
-    parser.add_argument("--architectures", nargs="+", default=["sm_80", "sm_90a"])
     args = parser.parse_args()
     for builtins in args.library.parent.glob("libnvrtc-builtins.so.*"):
         ctypes.CDLL(str(builtins))
@@ -56,7 +56,7 @@ def main() -> int:
     for values in itertools.product(*VARIANTS.values()):
         programs.append(("attention.cu", [f"-D{n}={value}" for n, value in zip(VARIANTS, values)]))
     failed = False
-    for architecture, (name, sizes) in itertools.product(args.architectures, programs):
+    for architecture, (name, sizes) in itertools.product(ARCHITECTURES, programs):
         options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *sizes]
         compiled, log = compile_program(nvrtc, name, options)
         kernels = USAGE.findall(log)

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Records scikit-learn's metrics for seeded answers, as `engine/fixtures/metrics.json`."""
 
 import json

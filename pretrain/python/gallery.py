@@ -62,9 +62,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a .png file")
     parser.add_argument("--generator", type=Path, default=GENERATOR)
-    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    generator, seeds = Generator(args.generator), itertools.count(args.seed)
+    generator, seeds = Generator(args.generator), itertools.count()
     figure, grid = plt.subplots(len(PANELS) // COLUMNS, COLUMNS, figsize=(11, 10.5), dpi=90)
     held_out = np.where(np.arange(ROWS) < CONTEXT, "tab:blue", "tab:orange")
     for axes, panel in zip(grid.flat, PANELS):

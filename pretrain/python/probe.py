@@ -60,8 +60,8 @@ def report(table: pd.DataFrame, groupings: list[str]) -> None:
     """Print the spread of the best skill, and the mean skills by group."""
     learners = ["linear", "forest", "weights"]
     table["best"] = table[learners].max(axis=1)
-    deciles = table["best"].quantile([0.05, 0.25, 0.5, 0.75, 0.95]).round(2).tolist()
-    print(f"best skill at 5, 25, 50, 75 and 95%: {deciles}")
+    spread = table["best"].quantile([0.05, 0.25, 0.5, 0.75, 0.95]).round(2).tolist()
+    print(f"best skill at 5, 25, 50, 75 and 95%: {spread}")
     print(f"under 0.05: {(table['best'] < 0.05).mean():.0%}")
     for grouping in groupings:
         groups = table.groupby(grouping, dropna=False)
