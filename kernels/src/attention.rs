@@ -4,14 +4,14 @@
 //! with keys and values broadcast, and a query's result cannot depend on its neighbours.
 
 use rten_simd::Isa;
-use rten_simd::ops::{BitOps, NumOps};
-use wide::f32x4;
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
 use crate::Rows;
-use crate::buffers::Scratch;
-use crate::machine::{F32, Machine, Vector, integer_unit};
+use crate::buffers::{Scratch, unwritten};
+use crate::machine::{MOST_LANES, Machine, Vector, integer_unit};
 use crate::math::{Batch, exp2, load_batch};
 use crate::tile::{Left, multiply, with_vectors};
+use crate::transpose::{lanes_to_rows, rows_to_lanes};
 
 /// Queries that take each part's keys in turn while those are in cache.
 const QUERIES_PER_PASS: usize = 192;
@@ -30,7 +30,7 @@ fn words_with_unit<M: Machine>(size: usize) -> usize {
 #[inline(always)]
 pub(crate) fn pack_keys<M: Machine>(machine: M, keys: Rows, groups: usize, size: usize) -> Vec<f32> {
     let (count, heads, stride) = (keys.count / groups, keys.width / size, words_with_unit::<M>(size));
-    let mut words = vec![0.0; groups * heads * count * stride];
+    let mut words = unwritten(groups * heads * count * stride);
     for (group, words) in words.chunks_mut(heads * count * stride).enumerate() {
         for key in 0..count {
             for (head, numbers) in keys.row(group * count + key).chunks(size).enumerate() {
@@ -50,7 +50,7 @@ pub(crate) fn pack_keys<M: Machine>(machine: M, keys: Rows, groups: usize, size:
 pub(crate) fn pack_values<M: Machine>(machine: M, values: Rows, groups: usize, size: usize) -> Vec<f32> {
     let (count, heads) = (values.count / groups, values.width / size);
     let head_words = words_with_unit::<M>(count) * size;
-    let mut words = vec![0.0; groups * heads * head_words];
+    let mut words = unwritten(groups * heads * head_words);
     let [mut factors, mut low, mut high] = [1.0, 0.0, 0.0].map(|number| vec![number; values.width]);
     for (group, words) in words.chunks_mut(heads * head_words).enumerate() {
         let row = |key: usize| values.row(group * count + key);
@@ -110,32 +110,37 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
     // Scores are in units of log2, so that softmax can use exp2.
     let scale = std::f32::consts::LOG2_E / (key_size as f32).sqrt();
 
-    let tile_lanes = machine.tile_lanes();
+    let (lanes, tile_lanes) = (machine.lanes(), machine.tile_lanes());
     let state_len = (depth + value_size + 3) * tile_lanes;
     let states_len = QUERIES_PER_PASS.min(tokens * sharing).div_ceil(tile_lanes) * state_len;
-    let mut scratch = Scratch::take(states_len + keys_per_block(machine) * tile_lanes);
+    let scores_len = (keys_per_block(machine) * tile_lanes).max(key_size.next_multiple_of(lanes) * lanes);
+    let mut scratch = Scratch::take(states_len + scores_len);
     let (states, scores) = scratch.0.split_at_mut(states_len);
-    // A tile's queries or results with a row for each, on their way into or out of the lanes.
-    let mut by_query = vec![0.0; tile_lanes * depth.max(value_size)];
-    let mut output = vec![0.0; queries.count * query_heads * value_size];
-    // The token and head, counted from a group's and a key head's first, of each query that shares it.
-    let places: Vec<_> = (0..tokens).flat_map(|token| (0..sharing).map(move |head| (token, head))).collect();
+    let mut output = unwritten(queries.count * query_heads * value_size);
+    // Where each query that shares a key head starts, and its result, counted from the first of them. Spare
+    // lanes repeat the last.
+    let starts = |token_stride: usize, size: usize| {
+        let mut starts = Vec::with_capacity(tokens * sharing + lanes);
+        for head in 0..sharing {
+            starts.extend((0..tokens).map(|token| token * token_stride + head * size));
+        }
+        starts.resize(starts.len().next_multiple_of(lanes), starts[starts.len() - 1]);
+        starts
+    };
+    let (sources, targets) = (starts(queries.stride, key_size), starts(query_heads * value_size, value_size));
 
     for (group, key_head) in (0..groups).flat_map(|group| (0..key_heads).map(move |head| (group, head))) {
         let (first_token, first_head) = (group * tokens, key_head * sharing);
         let value_head = key_head * value_heads / key_heads;
-        for pass in places.chunks(QUERIES_PER_PASS) {
+        let input = &queries.numbers[first_token * queries.stride + first_head * key_size..];
+        let output = &mut output[(first_token * query_heads + first_head) * value_size..];
+        for (pass, targets) in sources.chunks(QUERIES_PER_PASS).zip(targets.chunks(QUERIES_PER_PASS)) {
             for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
-                let state = State::new(machine, state, tile.len(), depth, value_size);
-                // Spare lanes get plain numbers; stale ones could be subnormal, which is slow.
-                state.units.fill(0.0);
-                by_query[tile.len() * depth..state.lanes * depth].fill(0.0);
-                for (lane, (token, head)) in tile.iter().enumerate() {
-                    let query = &queries.row(first_token + token)[(first_head + head) * key_size..];
-                    state.units[lane] =
-                        machine.write_row(&query[..key_size], scale, &mut by_query[lane * depth..]);
+                let mut state = State::new(machine, state, tile.len(), depth, value_size);
+                for (vector, starts) in tile.chunks(lanes).enumerate() {
+                    rows_to_lanes(machine, (input, starts), key_size, scores);
+                    state.set_queries(machine, vector * lanes, &scores[..key_size * lanes], scale);
                 }
-                transpose(&by_query, state.lanes, depth, state.queries);
                 state.sums.fill(0.0);
                 state.totals.fill(0.0);
                 state.peaks.fill(f32::MIN);
@@ -164,41 +169,17 @@ pub(crate) fn attend<M: Machine>(machine: M, queries: Rows, parts: &[Part], size
                     }
                 }
             }
-            for (tile, state) in pass.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
+            for (tile, state) in targets.chunks(tile_lanes).zip(states.chunks_mut(state_len)) {
                 let state = State::new(machine, state, tile.len(), depth, value_size);
-                transpose(state.sums, value_size, state.lanes, &mut by_query);
-                for (lane, (token, head)) in tile.iter().enumerate() {
-                    let at = ((first_token + token) * query_heads + first_head + head) * value_size;
-                    let sums = &by_query[lane * value_size..][..value_size];
-                    F32(machine.isa()).write_row(sums, state.totals[lane].recip(), &mut output[at..]);
+                for (vector, starts) in tile.chunks(lanes).enumerate() {
+                    let share = machine.isa().f32().reciprocal(machine.load(&state.totals[vector * lanes..]));
+                    let sums = (&state.sums[vector * lanes..], state.lanes);
+                    lanes_to_rows(machine, sums, value_size, share, (output, starts));
                 }
             }
         }
     }
     output
-}
-
-/// From `[rows, columns]` to `[columns, rows]`.
-#[inline(always)]
-fn transpose(from: &[f32], rows: usize, columns: usize, to: &mut [f32]) {
-    if !rows.is_multiple_of(4) || !columns.is_multiple_of(4) {
-        for (row, from) in from.chunks(columns).take(rows).enumerate() {
-            from.iter().enumerate().for_each(|(column, word)| to[column * rows + row] = *word);
-        }
-        return;
-    }
-    let (quad_rows, quad_columns) = (rows / 4, columns / 4);
-    // Four rows of either side hold as many quads as one row holds numbers.
-    let (from, to) = (from.as_chunks::<4>().0, to.as_chunks_mut::<4>().0);
-    for (row, from) in from.chunks_exact(columns).take(quad_rows).enumerate() {
-        for (column, to) in to.chunks_exact_mut(rows).take(quad_columns).enumerate() {
-            let line = |line: usize| f32x4::from_array(from[line * quad_columns + column]);
-            let square = f32x4::transpose([line(0), line(1), line(2), line(3)]);
-            for (line, quad) in square.iter().enumerate() {
-                to[line * quad_rows + row] = quad.to_array();
-            }
-        }
-    }
 }
 
 /// Keeps a block's scores in L1. A multiple of the tile's rows, and even so that pairs stay whole.
@@ -235,6 +216,29 @@ impl<'a> State<'a> {
         let (sums, rest) = rest.split_at_mut(value_size * lanes);
         let (totals, rest) = rest.split_at_mut(lanes);
         Self { lanes, queries, units, sums, totals, peaks: &mut rest[..lanes] }
+    }
+
+    /// Makes words of `factor` times a vector for each channel, paired like the keys, from the lane `first` on.
+    #[inline(always)]
+    fn set_queries<M: Machine>(&mut self, machine: M, first: usize, channels: &[f32], factor: f32) {
+        let isa = machine.isa();
+        let (ops, lanes) = (isa.f32(), machine.lanes());
+        let (mut squares, mut scales) = (ops.zero(), [0.0; MOST_LANES]);
+        if M::INTEGER {
+            for channel in channels.chunks_exact(lanes) {
+                squares = ops.mul_add(ops.load(channel), ops.load(channel), squares);
+            }
+        }
+        ops.store(squares, &mut scales);
+        for (scale, unit) in scales.iter_mut().zip(&mut self.units[first..][..lanes]) {
+            (*scale, *unit) = M::scale_and_unit(*scale, factor);
+        }
+        let (low, high) = channels.split_at((channels.len() / lanes).div_ceil(M::PER_WORD) * lanes);
+        for (at, low) in low.chunks_exact(lanes).enumerate() {
+            let high = if at * lanes < high.len() { ops.load(&high[at * lanes..]) } else { ops.zero() };
+            let word = machine.word(ops.load(low), high, ops.load(&scales));
+            ops.store(word, &mut self.queries[at * self.lanes + first..]);
+        }
     }
 }
 

@@ -1,10 +1,11 @@
-//! Memory that starts on a cache line, so that no vector load straddles two.
+//! The kernels' memory.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
 pub(crate) const LINE_WORDS: usize = 16;
 
+/// Starts on a cache line, so that no vector load straddles two.
 #[derive(Default)]
 pub(crate) struct Aligned {
     storage: Vec<f32>,
@@ -52,4 +53,21 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         SPARE.set(std::mem::take(&mut self.0));
     }
+}
+
+/// Room for a kernel's output, of any content. Clearing it would take 7% of a small network's time.
+pub(crate) fn unwritten(len: usize) -> Vec<f32> {
+    // Tests have this feature, and so notice a number that a kernel does not write.
+    if cfg!(any(feature = "emulator", not(any(target_arch = "x86_64", target_arch = "aarch64")))) {
+        return vec![f32::NAN; len];
+    }
+    let mut numbers = Vec::<f32>::with_capacity(len);
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the empty assembly may write anywhere in the allocation, so the compiler takes it for
+    // initialised, and any bits are an f32. Kernels write each number before they read it.
+    unsafe {
+        std::arch::asm!("/* {0} */", in(reg) numbers.as_mut_ptr(), options(nostack, preserves_flags));
+        numbers.set_len(len);
+    }
+    numbers
 }

@@ -2,6 +2,7 @@
 //! row's result never depends on the rows passed along with it. `gpu` has those for CUDA.
 
 mod attention;
+#[allow(unsafe_code)]
 mod buffers;
 mod elementwise;
 #[cfg(any(feature = "cuda", feature = "emulator"))]
@@ -14,6 +15,7 @@ mod math;
 mod packing;
 #[allow(unsafe_code)]
 mod tile;
+mod transpose;
 
 pub use attention::{Part, Sizes};
 use machine::{Available, Machine, on_machine};

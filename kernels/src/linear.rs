@@ -4,7 +4,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use crate::Rows;
-use crate::buffers::{Aligned, LINE_WORDS, Scratch};
+use crate::buffers::{Aligned, LINE_WORDS, Scratch, unwritten};
 use crate::elementwise::inverse_rms;
 use crate::machine::Machine;
 use crate::math::apply_gelu;
@@ -62,7 +62,7 @@ pub(crate) fn linear<M: Machine>(
     let mut scratch = Scratch::take(pass_rows * row_stride);
     let packed = &mut scratch.0[..];
     let (mut scales, mut row_units) = (vec![0.0; pass_rows], vec![0.0; pass_rows]);
-    let mut y = vec![0.0; x.count * outputs];
+    let mut y = unwritten(x.count * outputs);
 
     for (pass, y) in y.chunks_mut(pass_rows * outputs).enumerate() {
         let (first, rows) = (pass * pass_rows, y.len() / outputs);

@@ -15,6 +15,8 @@ use crate::Format;
 
 pub(crate) type Vector<M> = <<M as Machine>::Set as Isa>::F32;
 
+pub(crate) const MOST_LANES: usize = 16;
+
 pub(crate) trait InstructionSet: Isa {
     /// Vectors across a register tile. With six rows, the tile fills the register file.
     const TILE_VECTORS: usize;
@@ -27,6 +29,17 @@ pub(crate) trait InstructionSet: Isa {
         let (a_low, b_low) = (ints.shift_left::<16>(a), ints.shift_left::<16>(b));
         let lows = ints.mul(ints.shift_right::<16>(a_low), ints.shift_right::<16>(b_low));
         ints.mul_add(ints.shift_right::<16>(a), ints.shift_right::<16>(b), lows)
+    }
+
+    /// The lanes of `a` and `b` in turn.
+    #[inline(always)]
+    fn zip(self, a: Self::F32, b: Self::F32) -> [Self::F32; 2] {
+        let (ops, mut both) = (self.f32(), [0.0; 2 * MOST_LANES]);
+        let (a, b) = (a.to_array(), b.to_array());
+        for lane in 0..ops.len() {
+            (both[2 * lane], both[2 * lane + 1]) = (a[lane], b[lane]);
+        }
+        [ops.load(&both), ops.load(&both[ops.len()..])]
     }
 
     /// Runs `kernel` with the set enabled. Holding `self` proves that the processor has it.
@@ -79,6 +92,19 @@ impl InstructionSet for Avx2Isa {
             transmute::<__m256i, Self::I32>(_mm256_madd_epi16(a, b))
         }
     }
+
+    #[inline(always)]
+    fn zip(self, a: Self::F32, b: Self::F32) -> [Self::F32; 2] {
+        use std::arch::x86_64::{__m256, _mm256_permute2f128_ps, _mm256_unpackhi_ps, _mm256_unpacklo_ps};
+        use std::mem::transmute;
+        // SAFETY: as for `dot_i16`.
+        unsafe {
+            let [a, b] = transmute::<[Self::F32; 2], [__m256; 2]>([a, b]);
+            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let both = [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)];
+            transmute::<[__m256; 2], [Self::F32; 2]>(both)
+        }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -86,6 +112,21 @@ impl InstructionSet for Avx512Isa {
     const NAME: &str = "AVX-512";
     const TILE_VECTORS: usize = 4;
     enter_with!("avx512f,avx512vl,avx512bw,avx512dq");
+
+    #[inline(always)]
+    fn zip(self, a: Self::F32, b: Self::F32) -> [Self::F32; 2] {
+        use std::arch::x86_64::{__m512, _mm512_permutex2var_ps, _mm512_setr_epi32};
+        use std::mem::transmute;
+        // SAFETY: `self` is made only after AVX-512 was detected. Both types are plain 512-bit vectors,
+        // valid for any bits.
+        unsafe {
+            let [a, b] = transmute::<[Self::F32; 2], [__m512; 2]>([a, b]);
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_setr_epi32(8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+            let both = [_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b)];
+            transmute::<[__m512; 2], [Self::F32; 2]>(both)
+        }
+    }
 }
 
 pub(crate) trait Machine: Copy {

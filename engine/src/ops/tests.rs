@@ -126,8 +126,9 @@ fn rms_norm_matches_its_twin() -> Result<()> {
 
 #[test]
 fn rotation_matches_its_twin() -> Result<()> {
-    compare(30, |backend, draw| {
-        let (tokens, heads, half) = (draw.size(9), draw.size(3), draw.size(35));
+    compare(120, |backend, draw| {
+        let (tokens, heads, most) = (draw.size(9), draw.size(4), [8, 35][draw.size(2) - 1]);
+        let half = draw.size(most);
         let angles = draw.tensor(&[tokens + 2, half], 3.0)?;
         let rotation = Rotation { cos: angles.cos()?, sin: angles.sin()? };
         backend.rotate(&draw.tokens(3, tokens, heads * 2 * half)?, &rotation)
