@@ -47,6 +47,13 @@ pub enum Error {
     Arrow(#[from] arrow::error::ArrowError),
 }
 
+impl Error {
+    /// Says where in the input the mistake is.
+    pub(crate) fn within(self, place: std::fmt::Arguments) -> Self {
+        if let Self::Input(cause) = self { Self::Input(format!("{place} {cause}")) } else { self }
+    }
+}
+
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
         // candle boxes the errors of the driver and of cuBLAS, which leaves their names.
@@ -63,6 +70,10 @@ impl From<candle_core::Error> for Error {
 
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What is wrong with a file. The caller adds the file's name.
+pub(crate) type Problem = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Loaded<T> = Result<T, Problem>;
 
 /// Returns an [`Error::Input`] with a formatted message.
 macro_rules! refuse {

@@ -14,9 +14,8 @@ use crate::preprocess::derived::Derivation;
 use crate::preprocess::target::Standardizer;
 use crate::stats::spaced;
 use crate::table::target::Target;
-use crate::table::{self, Encoder, Reader, Typed, pick};
+use crate::table::{self, Encoder, Reader, Split, Typed, pick};
 use crate::training::{Labelling, Training, copy_rows};
-use crate::validation::folds::Split;
 use crate::validation::leaks;
 use crate::weights::Pretrained;
 use crate::{Attachment, ColumnReport, FitOptions, Job, Model, Result, Summary, Thinking, memory};
@@ -60,7 +59,7 @@ impl Fit {
         let field = schema.field(selection.target);
         let target = Target::read(field, &table::gather(schema, batches, selection.target)?, options)?;
         options.check_task(target.task())?;
-        let pretrained = options.weights.load(target.task(), options.device.backend(options.precision)?)?;
+        let pretrained = options.pretrained(target.task())?;
         let request = request(field, &target, options, &pretrained)?;
 
         let Typed { encoder, mut table, corpora, origins, mut reports, notes: typing_notes } =

@@ -7,10 +7,9 @@ use crate::ensemble::plan::{self, MemberPlan, Request};
 use crate::error::refuse;
 use crate::predictor::{Calibration, Core, Predictor};
 use crate::stats::{class_counts, varies};
-use crate::table::{Table, pick};
+use crate::table::{Split, Table, pick};
 use crate::text::Corpora;
 use crate::thinking::{Choice, with_usual_views};
-use crate::validation::folds::Split;
 use crate::validation::{FOLDS, tuning};
 use crate::weights::Pretrained;
 use crate::{Job, Metric, Result, Thinking};
@@ -41,7 +40,7 @@ pub(crate) struct Learner {
 pub(crate) struct Plan {
     /// The rows that the members were dealt from, in ascending order.
     pub rows: Vec<usize>,
-    /// None when those rows all have one label.
+    /// Empty when those rows all have one label.
     pub members: Vec<MemberPlan>,
     pub notes: Vec<String>,
     is_fold: bool,

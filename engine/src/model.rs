@@ -127,22 +127,6 @@ impl Model {
     }
 }
 
-impl Predictor {
-    pub fn rows_per_call(&self) -> usize {
-        self.block_rows() * rayon::current_num_threads()
-    }
-
-    pub fn working_bytes(&self, rows: usize, features: usize, classes: Option<usize>) -> usize {
-        let block_rows = self.block_rows();
-        let blocks = self.ensemble().map_or(0, |ensemble| {
-            let busy = (rows.div_ceil(block_rows) * ensemble.members.len()).min(rayon::current_num_threads());
-            busy * ensemble.block_bytes(classes.unwrap_or(ensemble.pretrained.network.borders.len()))
-        });
-        blocks * rows.min(block_rows) / block_rows
-            + rows * (features + 2 * classes.unwrap_or(4)) * size_of::<f64>()
-    }
-}
-
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_tuple("Model").field(&self.summary).finish()

@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::refuse;
 use crate::table::values::Storage;
+use crate::weights::Pretrained;
 use crate::{ColumnIndex, Device, Gap, Metric, Precision, Result, Thinking, Weights, listed};
 
 /// The most ensemble members that a model may have.
 pub const MAX_ESTIMATORS: usize = 256;
 /// The most feature columns that a fit accepts.
 pub const MAX_FEATURES: usize = 20_000;
+/// The most classes that any known weights allow.
+pub(crate) const MAX_CLASSES: usize = 160;
 
 /// What kind of answer a model gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -146,16 +149,11 @@ impl FitOptions {
             refuse!("max_context_rows must be at least 2");
         }
         let columns = ColumnIndex::new(schema.fields());
-        let find = |option: &str, names: &[String]| -> Result<Vec<usize>> {
-            let mut found =
-                names.iter().map(|name| columns.require(option, name)).collect::<Result<Vec<_>>>()?;
-            found.sort_unstable();
-            Ok(found)
-        };
         let target = columns.require("target", &self.target)?;
-        let (exclude, chosen) = (find("exclude", &self.exclude)?, self.features.as_deref());
-        let mut features =
-            chosen.map_or(Ok((0..schema.fields().len()).collect()), |names| find("features", names))?;
+        let (exclude, chosen) = (columns.require_all("exclude", &self.exclude)?, self.features.as_deref());
+        let mut features = chosen.map_or(Ok((0..schema.fields().len()).collect()), |names| {
+            columns.require_all("features", names)
+        })?;
         if chosen.is_some() && features.contains(&target) {
             refuse!("the target '{}' cannot also be a feature; remove it from features", self.target);
         }
@@ -182,7 +180,10 @@ impl FitOptions {
                 );
             }
         }
-        let (categorical, text) = (find("categorical", &self.categorical)?, find("text", &self.text)?);
+        let (categorical, text) = (
+            columns.require_all("categorical", &self.categorical)?,
+            columns.require_all("text", &self.text)?,
+        );
         if let Some(&column) = categorical.iter().find(|column| text.binary_search(column).is_ok()) {
             refuse!(
                 "the column '{}' is in both categorical and text; choose one",
@@ -242,6 +243,11 @@ impl FitOptions {
         }
         options.exclude.push(schema.field(column).name().clone());
         options
+    }
+
+    /// The weights, loaded for this device and precision.
+    pub(crate) fn pretrained(&self, task: Task) -> Result<Arc<Pretrained>> {
+        self.weights.load(task, self.device.backend(self.precision)?)
     }
 
     pub(crate) fn check_task(&self, task: Task) -> Result<()> {

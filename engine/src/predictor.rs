@@ -11,6 +11,8 @@ use crate::stats::{argmax, temper};
 use crate::student::Student;
 use crate::{Job, Result};
 
+/// Bounds the copy of the rows that a caller gathers for one call.
+pub(crate) const ROWS_AT_ONCE: usize = 8192;
 /// Rows that a student answers between two looks at its job.
 const STUDENT_BLOCK_ROWS: usize = 2048;
 
@@ -29,7 +31,7 @@ pub(crate) enum Core {
     Student(Student),
 }
 
-/// What `tune` and `balance` change in the answers. Empty lists change nothing.
+/// What `tune`, `thinking` and `balance` change in the answers. Empty lists change nothing.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Calibration {
     pub temperature: f64,
@@ -87,6 +89,20 @@ impl Predictor {
 
     pub fn block_rows(&self) -> usize {
         self.ensemble().map_or(STUDENT_BLOCK_ROWS, |ensemble| ensemble.pretrained.network.block_rows())
+    }
+
+    pub fn rows_per_call(&self) -> usize {
+        self.block_rows() * rayon::current_num_threads()
+    }
+
+    pub fn working_bytes(&self, rows: usize, features: usize, classes: Option<usize>) -> usize {
+        let block_rows = self.block_rows();
+        let blocks = self.ensemble().map_or(0, |ensemble| {
+            let busy = (rows.div_ceil(block_rows) * ensemble.members.len()).min(rayon::current_num_threads());
+            busy * ensemble.block_bytes(classes.unwrap_or(ensemble.pretrained.network.borders.len()))
+        });
+        blocks * rows.min(block_rows) / block_rows
+            + rows * (features + 2 * classes.unwrap_or(4)) * size_of::<f64>()
     }
 
     /// Which of `width` encoded columns can change an answer.

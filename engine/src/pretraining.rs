@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 use crate::Task;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::preprocess::recipe::{Recipe, Typing};
 use crate::preprocess::target::TargetScale;
 use crate::preprocess::{Input, Pipeline};

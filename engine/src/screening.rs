@@ -1,12 +1,11 @@
 //! Importance-based feature selection: ranks columns by what small trees gain from them.
 
-use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::boosting::Boosting;
+use crate::boosting::{Boosting, Examples};
 use crate::ensemble::plan::Pool;
-use crate::stats::spaced;
-use crate::student::examples::Examples;
+use crate::options::MAX_CLASSES;
+use crate::stats::{best, race, spaced};
 use crate::table::{Table, pick};
 use crate::weights::Pretrained;
 use crate::{Job, Result};
@@ -119,7 +118,7 @@ pub(crate) fn gains_bytes(rows: usize, columns: usize) -> usize {
         Examples::bytes(rows, columns, classes) + boosting(rows, columns).bytes(rows, columns, classes)
     };
     // The classes are not known yet. Many of them mean fewer rows, but more numbers for each.
-    with(2).max(with(160))
+    with(2).max(with(MAX_CLASSES))
 }
 
 fn sample_rows(columns: usize, classes: usize) -> usize {
@@ -147,19 +146,6 @@ pub(crate) fn gains(
     let answers = if classes == 0 { labels } else { labels.iter().flat_map(one_hot).collect() };
     let examples = Examples { width: columns.len(), outputs: classes.max(1), cells, answers };
     Ok(boosting(rows.len(), columns.len()).run(&examples, rng, (job, 0.0))?.1)
-}
-
-/// Draws `count` positions without replacement and by their odds, as a race of exponential clocks.
-pub(crate) fn race(odds: &[f64], count: usize, rng: &mut ChaCha8Rng) -> Vec<usize> {
-    best(&Vec::from_iter(odds.iter().map(|odds| odds / -rng.random::<f64>().ln())), count)
-}
-
-/// The positions of the `count` highest scores, best first.
-pub(crate) fn best(scores: &[f64], count: usize) -> Vec<usize> {
-    let mut order: Vec<_> = (0..scores.len()).collect();
-    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-    order.truncate(count);
-    order
 }
 
 #[cfg(test)]

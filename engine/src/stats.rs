@@ -1,4 +1,7 @@
-//! Summaries of a column, in f64, that skip missing values.
+//! Small statistics in f64: summaries of a column that skip missing values, ranks and draws.
+
+use rand::Rng;
+use rand_chacha::ChaCha8Rng;
 
 /// What the reference adds to a standard deviation before dividing by it.
 pub(crate) const TORCH_EPSILON: f64 = f32::EPSILON as f64;
@@ -94,10 +97,28 @@ pub(crate) fn argmax(values: impl IntoIterator<Item = f64>) -> usize {
     values.into_iter().enumerate().reduce(best).map_or(0, |(at, _)| at)
 }
 
+/// Draws `count` positions without replacement and by their odds, as a race of exponential clocks.
+pub(crate) fn race(odds: &[f64], count: usize, rng: &mut ChaCha8Rng) -> Vec<usize> {
+    best(&Vec::from_iter(odds.iter().map(|odds| odds / -rng.random::<f64>().ln())), count)
+}
+
+/// The positions of the `count` highest scores, best first.
+pub(crate) fn best(scores: &[f64], count: usize) -> Vec<usize> {
+    let mut order: Vec<_> = (0..scores.len()).collect();
+    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    order.truncate(count);
+    order
+}
+
 /// Turns logits into probabilities.
 pub(crate) fn softmax(values: &mut [f64]) {
     let peak = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     values.iter_mut().for_each(|x| *x = (*x - peak).exp());
     let total: f64 = values.iter().sum();
     values.iter_mut().for_each(|x| *x /= total);
+}
+
+/// The nearest finite number, for a result that overflowed.
+pub(crate) fn finite(x: f64) -> f64 {
+    x.clamp(f64::MIN, f64::MAX)
 }

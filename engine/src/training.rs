@@ -9,6 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use rayon::prelude::*;
 
 use crate::preprocess::target::Standardizer;
+use crate::stats::finite;
 use crate::table::target::Classes;
 use crate::table::{Encoder, Table};
 use crate::{ColumnReport, Result};
@@ -50,7 +51,7 @@ impl Labelling {
     pub fn restore(&self, answer: f64) -> f64 {
         match self {
             Self::Classes(_) => answer,
-            Self::Numbers(scale) => scale.invert(answer).clamp(f64::MIN, f64::MAX),
+            Self::Numbers(scale) => finite(scale.invert(answer)),
         }
     }
 }

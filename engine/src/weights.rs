@@ -8,7 +8,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use crate::checkpoint::{Checkpoint, EXTENSIONS, Loaded, Problem};
+use crate::checkpoint::{Checkpoint, EXTENSIONS, Source};
+use crate::error::{Loaded, Problem};
 use crate::network::{Config, Network};
 use crate::ops::Backend;
 use crate::preprocess::recipe::Recipe;
@@ -47,6 +48,15 @@ enum Content {
     InMemory(Bytes),
     /// With its size and time of change, which show when it was replaced.
     OnDisk(PathBuf, u64, Option<std::time::SystemTime>),
+}
+
+impl Content {
+    fn open(&self) -> std::io::Result<Source> {
+        match self {
+            Self::InMemory(bytes) => Ok(Source::in_memory(bytes.clone())),
+            Self::OnDisk(path, ..) => Source::open(path),
+        }
+    }
 }
 
 /// A network that is ready to run, with its recipe.
@@ -190,10 +200,10 @@ impl Weights {
     }
 
     pub(crate) fn load_on(&self, task: Task, backend: Arc<dyn Backend>) -> Result<Pretrained> {
-        let (file, (bytes, checkpoint)) = self.checkpoint_for(task)?;
-        let origin = || match self.carried {
-            true => Origin::Carried(bytes.clone()),
-            false => Origin::External { sha256: format!("{:x}", Sha256::digest(&bytes)) },
+        let (file, content, checkpoint) = self.checkpoint_for(task)?;
+        let origin = || match content {
+            Content::InMemory(bytes) if self.carried => Ok(Origin::Carried(bytes.clone())),
+            _ => content.open()?.sha256().map(|sha256| Origin::External { sha256 }),
         };
         // Not on rayon, whose waiting thread could take up another fit that needs the same lock.
         let load = std::thread::scope(|scope| {
@@ -205,7 +215,7 @@ impl Weights {
                 network,
                 recipe,
                 context_rows,
-                origin: origin.join().expect("hashing cannot fail"),
+                origin: origin.join().expect("hashing does not panic")?,
             })
         });
         load.map_err(|problem| blame(file, problem))
@@ -213,23 +223,19 @@ impl Weights {
 
     /// The width of the embeddings for a task, without loading the network.
     pub fn embedding_width(&self, task: Task) -> Result<usize> {
-        let (file, (_, checkpoint)) = self.checkpoint_for(task)?;
+        let (file, _, checkpoint) = self.checkpoint_for(task)?;
         Ok(Config::read(&checkpoint).map_err(|problem| blame(file, problem))?.row_width())
     }
 
-    fn checkpoint_for(&self, task: Task) -> Result<(&str, (Bytes, Checkpoint))> {
-        let mut found: Option<(&str, _)> = None;
+    fn checkpoint_for(&self, task: Task) -> Result<(&str, &Content, Checkpoint)> {
+        let mut found: Option<(&str, _, _)> = None;
         for (file, content) in &self.files {
             let read = || -> Loaded<_> {
-                let bytes = match content {
-                    Content::InMemory(bytes) => bytes.clone(),
-                    Content::OnDisk(path, ..) => std::fs::read(path)?.into(),
-                };
-                let checkpoint = Checkpoint::parse(&bytes)?.for_task(task);
-                Ok(Config::read(&checkpoint)?.serves(task).then_some((bytes, checkpoint)))
+                let checkpoint = Checkpoint::parse(content.open()?)?.for_task(task);
+                Ok(Config::read(&checkpoint)?.serves(task).then_some(checkpoint))
             };
             if let Some(checkpoint) = read().map_err(|problem| blame(file, problem))?
-                && let Some((other, _)) = found.replace((file, checkpoint))
+                && let Some((other, ..)) = found.replace((file, content, checkpoint))
             {
                 let problem = format!("both '{other}' and '{file}' are for {task}; name one of them");
                 return Err(blame(&self.name, problem.into()));

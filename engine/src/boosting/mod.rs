@@ -3,6 +3,9 @@
 //! The crate finds each tree's splits. The loop is ours, because the crate's own cannot be stopped, and
 //! grows a tree for each class in each round. Here all classes share a tree, whose leaves are vectors.
 
+mod examples;
+mod trees;
+
 use rand::Rng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
@@ -13,9 +16,10 @@ use sequoia_boost::tree::sampler::ColumnSampler;
 use sequoia_boost::{DMatrix, GradPair, RegTree, TrainingParams};
 
 use crate::stats::{levels, quantile, sorted};
-use crate::student::examples::{Examples, to_answer};
-use crate::student::trees::{Split, Tree, Trees};
 use crate::{Error, Job, Result};
+pub(crate) use examples::{Examples, to_answer};
+pub(crate) use trees::Trees;
+use trees::{Split, Tree};
 
 /// The crate adds gradients in an order that depends on the number of threads. Multiples of this add up
 /// exactly, so the order cannot matter.

@@ -1,15 +1,15 @@
 //! The `.ckpt` container: a zip of raw storages and one pickle, which is read as data and never run.
 
 use std::collections::HashMap;
-use std::io::Cursor;
+use std::ops::Range;
 
-use bytes::Bytes;
 use candle_core::DType;
 use candle_core::pickle::{Object, Stack};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::{Checkpoint, Loaded, Stored};
+use super::{Index, Source, Stored};
+use crate::error::Loaded;
 
 /// A real checkpoint nests six deep.
 const MAX_DEPTH: usize = 32;
@@ -17,31 +17,31 @@ const MAX_DEPTH: usize = 32;
 /// A full-size checkpoint uses a small part of it.
 const MAX_WORK: usize = 1 << 28;
 
-pub(super) fn parse(bytes: &Bytes) -> Loaded<Checkpoint> {
-    let files = unzip(bytes)?;
+pub(super) fn index(source: &mut Source) -> Loaded<Index> {
+    let files = unzip(source)?;
     let root = files.keys().find_map(|name| name.strip_suffix("/data.pkl")).ok_or("it has no data.pkl")?;
-    let mut checkpoint = Checkpoint { entries: Map::new(), tensors: HashMap::new() };
-    for (key, value) in named(unpickle(&files[&format!("{root}/data.pkl")])?)? {
+    let mut index = Index::default();
+    for (key, value) in named(unpickle(&source.read(files[&format!("{root}/data.pkl")].clone())?)?)? {
         match key.as_str() {
             "state_dict" => {
                 for (name, tensor) in named(value)?.into_iter().filter(|(name, _)| name != "_metadata") {
                     let stored = locate(&tensor, |key| files.get(&format!("{root}/data/{key}")))
                         .ok_or_else(|| format!("'{name}' is not a float tensor within its storage"))?;
-                    checkpoint.tensors.insert(name, stored);
+                    index.tensors.insert(name, stored);
                 }
             }
             "config" | "inference_config" | "architecture_name" => {
-                checkpoint.entries.insert(key, to_json(value)?);
+                index.entries.insert(key, to_json(value)?);
             }
             _ => {}
         }
     }
-    Ok(checkpoint)
+    Ok(index)
 }
 
 /// `torch.save` does not compress, so each file is a slice of the archive.
-fn unzip(bytes: &Bytes) -> Loaded<HashMap<String, Bytes>> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes))?;
+fn unzip(source: &mut Source) -> Loaded<HashMap<String, Range<usize>>> {
+    let mut archive = ZipArchive::new(&mut source.reader)?;
     (0..archive.len())
         .map(|index| {
             let file = archive.by_index_raw(index)?;
@@ -49,11 +49,16 @@ fn unzip(bytes: &Bytes) -> Loaded<HashMap<String, Bytes>> {
             let content = file
                 .data_start()
                 .filter(|_| file.compression() == CompressionMethod::Stored)
-                .and_then(|start| bytes.get(start as usize..)?.get(..file.size() as usize))
+                .and_then(|start| part(&(0..source.len), start as usize, file.size() as usize))
                 .ok_or_else(|| format!("'{name}' is compressed or cut short"))?;
-            Ok((name, bytes.slice_ref(content)))
+            Ok((name, content))
         })
         .collect()
+}
+
+/// `len` bytes from `offset` on, if they lie within `whole`.
+fn part(whole: &Range<usize>, offset: usize, len: usize) -> Option<Range<usize>> {
+    (offset.checked_add(len)? <= whole.len()).then(|| whole.start + offset..whole.start + offset + len)
 }
 
 fn unpickle(mut bytes: &[u8]) -> Loaded<Object> {
@@ -135,7 +140,7 @@ fn to_json(object: Object) -> Loaded<Value> {
 }
 
 /// Reads `_rebuild_tensor_v2(storage, offset, shape, strides, ...)`.
-fn locate<'a>(tensor: &Object, storage: impl Fn(&str) -> Option<&'a Bytes>) -> Option<Stored> {
+fn locate<'a>(tensor: &Object, storage: impl Fn(&str) -> Option<&'a Range<usize>>) -> Option<Stored> {
     let Object::Reduce { args, .. } = tensor else { return None };
     let Object::Tuple(args) = &**args else { return None };
     let [Object::PersistentLoad(id), offset, Object::Tuple(shape), Object::Tuple(strides), ..] = &args[..]
@@ -162,9 +167,9 @@ fn locate<'a>(tensor: &Object, storage: impl Fn(&str) -> Option<&'a Bytes>) -> O
         span = span.checked_add(dim.checked_sub(1)?.checked_mul(stride)?)?;
     }
     let (storage, width) = (storage(key)?, dtype.size_in_bytes());
-    let bytes = storage.get(size(offset)?.checked_mul(width)?..)?.get(..span.checked_mul(width)?)?;
+    let bytes = part(storage, size(offset)?.checked_mul(width)?, span.checked_mul(width)?)?;
     (shape.len() == strides.len() && count <= span).then(|| Stored {
-        bytes: storage.slice_ref(bytes),
+        bytes,
         dtype,
         shape,
         strides: (!row_major).then_some(strides),

@@ -87,7 +87,7 @@ impl Forecast {
         }
 
         let fit = &options.fit;
-        let pretrained = fit.weights.load(Task::Regression, fit.device.backend(fit.precision)?)?;
+        let pretrained = fit.pretrained(Task::Regression)?;
         let context_rows = fit.max_context_rows.unwrap_or(pretrained.context_rows);
         let estimators = fit.estimators.unwrap_or(pretrained.recipe.members);
         let options = options.clone();
@@ -116,8 +116,7 @@ impl Forecast {
     /// Tells whether another process has the same weights.
     #[doc(hidden)]
     pub fn weights_sha256(&self) -> Result<String> {
-        let fit = &self.options.fit;
-        Ok(fit.weights.load(Task::Regression, fit.device.backend(fit.precision)?)?.origin.sha256())
+        Ok(self.options.fit.pretrained(Task::Regression)?.origin.sha256())
     }
 
     /// The network's part of [`Self::run`] for some of the series, row by row.
@@ -159,7 +158,7 @@ impl Forecast {
         let most = |count: &dyn Fn(&Series) -> usize| self.series.iter().map(count).max().unwrap_or(0);
         let context = most(&|series| series.places.len()).min(self.context_rows);
         // A date becomes four numbers.
-        let width = views::MAX_FEATURES + 4 * data.others.len();
+        let width = views::MAX_MADE_FEATURES + 4 * data.others.len();
         let at_once = rayon::current_num_threads().min(self.series.len());
 
         // The members of all the series that run at once need what one ensemble of them would.

@@ -14,7 +14,7 @@ use crate::{ColumnIndex, FitOptions, PredictOptions, Result, Task, listed};
 /// The most steps that a series is forecast for.
 pub(super) const MAX_HORIZON: usize = 10_000;
 const MAX_COVARIATES: usize = 100;
-const MAX_SEASONS: usize = 4;
+const MAX_GIVEN_SEASONS: usize = 4;
 
 /// The options of a forecast. Start from [`ForecastOptions::new`] and set the fields that you need.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,8 +129,12 @@ impl ForecastOptions {
             }
             _ => {}
         }
-        if self.seasons.len() > MAX_SEASONS || !self.seasons.iter().all(|steps| (2.0..1e9).contains(steps)) {
-            refuse!("seasons takes up to {MAX_SEASONS} periods of 2 steps or more, such as [7, 365.25]");
+        if self.seasons.len() > MAX_GIVEN_SEASONS
+            || !self.seasons.iter().all(|steps| (2.0..1e9).contains(steps))
+        {
+            refuse!(
+                "seasons takes up to {MAX_GIVEN_SEASONS} periods of 2 steps or more, such as [7, 365.25]"
+            );
         }
         Ok(())
     }
@@ -154,11 +158,9 @@ impl ForecastOptions {
     /// The positions in both tables of the columns that they share, other than `taken`.
     fn covariates(&self, data: &Schema, future: &Schema, taken: &[usize]) -> Result<Vec<(usize, usize)>> {
         let (index, ahead) = (ColumnIndex::new(data.fields()), ColumnIndex::new(future.fields()));
-        let find = |option: &str, names: &[String]| -> Result<Vec<_>> {
-            names.iter().map(|name| index.require(option, name)).collect()
-        };
-        let chosen = self.fit.features.as_ref().map(|names| find("features", names)).transpose()?;
-        let (excluded, mut pairs) = (find("exclude", &self.fit.exclude)?, Vec::new());
+        let chosen =
+            self.fit.features.as_ref().map(|names| index.require_all("features", names)).transpose()?;
+        let (excluded, mut pairs) = (index.require_all("exclude", &self.fit.exclude)?, Vec::new());
         for (column, field) in data.fields().iter().enumerate() {
             let found = match &chosen {
                 _ if taken.contains(&column) || excluded.contains(&column) => None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use arrow::compute::take;
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -13,7 +13,7 @@ use super::sheet::Sheet;
 use super::trend::Trend;
 use super::views::{History, View};
 use crate::stats::{Moments, levels, varies};
-use crate::table::pick;
+use crate::table::{indices, pick};
 use crate::{Error, Fit, Job, Point, Result};
 
 /// A mean does not survive the logarithm, so it is taken over this many evenly spaced quantiles.
@@ -46,10 +46,7 @@ impl Forecast {
         }
 
         let known = series.positions(&columns.clock, &pick(&data.times, &places));
-        let blame = |error| match error {
-            Error::Input(cause) => Error::Input(format!("in {}, {cause}", data.name(&series.places))),
-            other => other,
-        };
+        let blame = |error: Error| error.within(format_args!("in {},", data.name(&series.places)));
         let covariates = self.covariates(&rows, &values, job).map_err(blame)?;
         let (trend, history) = self.history(series, &known, &values, &covariates, &ahead);
         let mut quantiles = self.average(&history, series, &rows, job, share).map_err(blame)?;
@@ -198,7 +195,7 @@ impl Forecast {
         let Tables { data, columns, .. } = &self.tables;
         let named = |(at, made): (usize, &&[f64])| (format!("{} #{at}", columns.clock.name), numbers(made));
         let mut table = Vec::from_iter(made.iter().enumerate().map(named));
-        let rows = UInt64Array::from_iter_values(rows.iter().map(|&row| row as u64));
+        let rows = indices(rows);
         for (field, covariate) in columns.schemas[0].fields()[1 + data.keys.len()..].iter().zip(&sheet.others)
         {
             table.push((field.name().clone(), take(&covariate.array, &rows, None)?));

@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DVector};
 
 use super::periodogram::span;
 use crate::preprocess::target::Standardizer;
-use crate::stats::{Moments, quantile, sorted};
+use crate::stats::{Moments, finite, quantile, sorted};
 
 /// The slope is measured over stretches of this part of the history, and each counts half as much as the next.
 const STRETCHES: i64 = 8;
@@ -51,7 +51,7 @@ impl Trend {
 
     pub fn restore(&self, position: i64, rest: f64) -> f64 {
         let value = self.scale.invert(rest + self.slope * position as f64);
-        if self.in_logs { value.exp() } else { value }.clamp(f64::MIN, f64::MAX)
+        finite(if self.in_logs { value.exp() } else { value })
     }
 }
 

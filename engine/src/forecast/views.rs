@@ -9,7 +9,7 @@ use crate::table::pick;
 
 pub(super) const VIEWS: usize = 2;
 /// In the view by time, which is the wider.
-pub(super) const MAX_FEATURES: usize = 3 + 3 * MAX_SEASONS;
+pub(super) const MAX_MADE_FEATURES: usize = 3 + 3 * MAX_SEASONS;
 const LAGGED_SEASONS: usize = 2;
 /// A row looks back over this many cycles of a season.
 const CYCLES: i64 = 4;

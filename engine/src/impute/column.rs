@@ -7,15 +7,13 @@ use arrow::compute::{is_null, nullif};
 use arrow::datatypes::Field;
 
 use super::answers::Kind;
+use crate::options::MAX_CLASSES;
 use crate::stats::levels;
 use crate::table::identifier::named_like_one;
 use crate::table::spelling::Spelling;
 use crate::table::target::task_by_values;
 use crate::table::values::{Storage, Values};
 use crate::{Result, Task};
-
-/// The most classes that any known weights allow.
-const MAX_CATEGORIES: usize = 160;
 
 pub(super) struct Column {
     /// The values as they came, without a dictionary or other encoding.
@@ -46,10 +44,14 @@ impl Column {
                 let numbers = readable.numbers(0.0)?.unwrap_or_default();
                 let is_stray = |row| readable.array.is_null(row) && values.array.is_valid(row);
                 let missing = numbers.iter().enumerate().map(|(row, x)| x.is_nan() && !is_stray(row));
+                let missing = Vec::from_iter(missing);
                 let unusable = BooleanArray::from(Vec::from_iter(numbers.iter().map(|x| !x.is_finite())));
-                let kind =
-                    if declared { Kind::Category } else { kind_of_numbers(field.name(), numbers.clone()) };
-                (Vec::from_iter(missing).into(), nullif(&values.array, &unusable)?, kind)
+                let kind = if declared || !missing.contains(&true) {
+                    Kind::Category
+                } else {
+                    kind_of_numbers(field.name(), numbers)
+                };
+                (missing.into(), nullif(&values.array, &unusable)?, kind)
             }
             None => (is_null(&values.array)?, values.array.clone(), Kind::Category),
         };
@@ -66,9 +68,9 @@ impl Column {
         if matches!(kind, Kind::Category) {
             let texts = Values { array: labels.clone(), storage: values.storage }.texts()?;
             let distinct = texts.iter().flatten().collect::<HashSet<_>>().len();
-            if distinct > MAX_CATEGORIES {
+            if distinct > MAX_CLASSES {
                 return Ok(Err(format!(
-                    "it has {distinct} categories and the limit is {MAX_CATEGORIES}; merge the rare ones"
+                    "it has {distinct} categories and the limit is {MAX_CLASSES}; merge the rare ones"
                 )));
             } else if 4 * distinct > 3 * known && !(named || declared) {
                 return Ok(Err("its values seldom repeat".into()));

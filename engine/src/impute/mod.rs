@@ -11,8 +11,8 @@ use arrow::compute::{cast, filter_record_batch, interleave};
 use arrow::datatypes::Schema;
 
 use crate::error::refuse;
+use crate::predictor::ROWS_AT_ONCE;
 use crate::table::values::Storage;
-use crate::validation::ROWS_AT_ONCE;
 use crate::{ColumnIndex, Error, Fit, FitOptions, Job, Result};
 use column::Column;
 
@@ -24,6 +24,8 @@ const MAX_INCOMPLETE_COLUMNS: usize = 500;
 pub struct Impute {
     options: FitOptions,
     columns: Vec<usize>,
+    /// The columns that are filled as categories, whatever they hold.
+    declared: Vec<usize>,
     /// A column that was asked for by name is filled or refused. Others may be left as they are.
     named: bool,
 }
@@ -41,9 +43,6 @@ impl Impute {
     /// Without `columns`, it fills the numbers and categories that `options` do not exclude.
     pub fn new(schema: &Schema, columns: Option<&[String]>, mut options: FitOptions) -> Result<Self> {
         let index = ColumnIndex::new(schema.fields());
-        let find = |option, names: &[String]| -> Result<Vec<_>> {
-            names.iter().map(|name| index.require(option, name)).collect()
-        };
         let can_be_filled = |at: &usize| {
             use Storage::*;
             matches!(
@@ -51,31 +50,37 @@ impl Impute {
                 Some(Null | Boolean | Integer | Fraction | Text)
             )
         };
-        let (excluded, named) = (find("exclude", &options.exclude)?, columns.is_some());
+        let (excluded, named) = (index.require_all("exclude", &options.exclude)?, columns.is_some());
         let mut columns = match columns {
-            Some(names) => find("columns", names)?,
+            Some(names) => index.require_all("columns", names)?,
             None => {
                 (0..schema.fields().len()).filter(|at| can_be_filled(at) && !excluded.contains(at)).collect()
             }
         };
-        match &options.features {
-            Some(features) if !named => {
-                let features = find("features", features)?;
-                columns.retain(|at| features.iter().any(|feature| feature != at));
-            }
+        let features =
+            options.features.as_ref().map(|names| index.require_all("features", names)).transpose()?;
+        let declared = index.require_all("categorical", &options.categorical)?;
+        // For a column that is filled and no feature, `categorical` says only how to fill it.
+        let only_filled = |at: &usize| {
+            let is_feature = !excluded.contains(at) && features.as_ref().is_none_or(|all| all.contains(at));
+            columns.contains(at) && !is_feature
+        };
+        let read_so = declared.iter().filter(|at| !only_filled(at));
+        options.categorical = read_so.map(|&at| schema.field(at).name().clone()).collect();
+        match features {
+            Some(features) if !named => columns.retain(|at| features.iter().any(|feature| feature != at)),
             Some(_) => {}
             None => {
                 let nested = schema.fields().iter().filter(|field| Storage::of(field.data_type()).is_none());
                 options.exclude.extend(nested.map(|field| field.name().clone()));
             }
         }
-        columns.sort_unstable();
         columns.dedup();
         if let Some(field) = columns.iter().find(|at| !can_be_filled(at)).map(|&at| schema.field(at)) {
             let (name, data_type) = (field.name(), field.data_type());
             refuse!("columns: '{name}' is {data_type}, and only numbers, booleans and text can be filled");
         }
-        let impute = Self { options, columns, named };
+        let impute = Self { options, columns, declared, named };
         // The others would report the same mistakes in the options.
         for &position in impute.columns.iter().take(2) {
             impute.options_for(schema, position).select(schema)?;
@@ -118,13 +123,8 @@ impl Impute {
     }
 
     fn read(&self, data: &RecordBatch, position: usize) -> Result<Option<Column>> {
-        let (index, field) =
-            (ColumnIndex::new(data.schema_ref().fields()), data.schema_ref().field(position));
-        let declared = self
-            .options
-            .categorical
-            .iter()
-            .any(|name| index.find(name).is_ok_and(|found| found == Some(position)));
+        let (field, declared) =
+            (data.schema_ref().field(position), self.declared.binary_search(&position).is_ok());
         match Column::read(field, data.column(position), declared, self.named)? {
             Err(cause) if self.named => refuse!("cannot fill '{}': {cause}", field.name()),
             verdict => Ok(verdict.ok().flatten()),
@@ -161,8 +161,5 @@ impl Filling {
 }
 
 fn blame(column: &str, error: Error) -> Error {
-    match error {
-        Error::Input(cause) => Error::Input(format!("cannot fill '{column}': {cause}")),
-        other => other,
-    }
+    error.within(format_args!("cannot fill '{column}':"))
 }

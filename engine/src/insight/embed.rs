@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field};
 
@@ -14,8 +14,7 @@ use crate::learner::Learner;
 use crate::network::{Cache, Network};
 use crate::predictor::{block, in_blocks};
 use crate::preprocess::Pipeline;
-use crate::table::pick;
-use crate::validation::folds::Split;
+use crate::table::{Split, indices, pick};
 use crate::{Fit, Job, Model, Result, memory};
 
 /// The column that holds embeddings of this width.
@@ -102,8 +101,7 @@ impl Fit {
             let matrix: Vec<_> = view.matrix.iter().map(|column| pick(column, &context)).collect();
             let cache = network.fit(&matrix, &view.labels.pick(&context), *int8, job, share)?;
             waiting.extend(pick(&self.origins, &fold.test));
-            let held_out =
-                take_record_batch(data, &UInt64Array::from_iter(waiting.iter().map(|&row| row as u64)))?;
+            let held_out = take_record_batch(data, &indices(&waiting))?;
             let done = embed(
                 network,
                 &view.pipeline,

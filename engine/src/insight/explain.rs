@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, UInt64Array};
+use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,8 @@ use super::row_of;
 use super::shapley::{Coalition, least_budget, shapley};
 use crate::error::refuse;
 use crate::stats::spaced;
-use crate::table::digest;
 use crate::table::target::find_label;
+use crate::table::{digest, indices};
 use crate::{Job, Model, Result, listed};
 
 /// Exact for ten features.
@@ -108,13 +108,13 @@ impl Model {
             }
             return Ok(training.typical_row.get().into_iter().cloned().collect());
         };
-        let rows = UInt64Array::from(spaced(&Vec::from_iter(0..training.labels.len() as u64), count));
+        let rows = indices(&spaced(&Vec::from_iter(0..training.labels.len()), count));
         let columns = training.encoder.encode(&take_record_batch(&training.rows, &rows)?)?;
         Ok((0..rows.len()).map(|row| row_of(&columns, row)).collect())
     }
 
     /// Each category's and text's commonest value, each number's and date's median, and the prose of the median
-    /// score. A feature that is mostly missing is missing.
+    /// score. Being missing competes with those as a value of its own.
     fn typical_row(&self) -> Result<Vec<f64>> {
         let (columns, mut typical) = (self.training.table()?.columns, Vec::new());
         for (feature, span) in self.training.encoder.spans() {

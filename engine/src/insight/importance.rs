@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::error::refuse;
 use crate::stats::spaced;
-use crate::table::pick;
+use crate::table::{compare_rows, pick};
 use crate::{Job, Model, Result};
 
 /// Trials for each feature: by default enough for about `PREDICTIONS` in all, within `TRIALS`.
@@ -42,10 +42,7 @@ impl Model {
         let columns = training.encoder.encode_as(job, data)?;
         // Sorted, so that the order of arrival cannot matter.
         let mut rows = Vec::from_iter(0..data.num_rows());
-        rows.sort_by(|&a, &b| {
-            let mut orders = columns.iter().map(|column| column[a].total_cmp(&column[b]));
-            orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
-        });
+        rows.sort_by(|&a, &b| compare_rows(columns.iter().map(Vec::as_slice), a, b));
         let rows: Vec<_> = spaced(&rows, trials).into_iter().cycle().take(trials).collect();
         let mut columns: Vec<_> = columns.iter().map(|column| pick(column, &rows)).collect();
         let mut donors = self.references(Some(trials))?;

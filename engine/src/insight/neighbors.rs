@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 
 use crate::error::refuse;
 use crate::predictor::{block, in_blocks};
+use crate::table::pick;
 use crate::{Job, Model, Result};
 
 const MAX_NEIGHBORS: usize = 10_000;
@@ -47,10 +48,15 @@ impl Model {
         let nearest = in_blocks(data.num_rows(), BLOCK_ROWS, |rows| {
             let mut sums = vec![vec![0f32; kept]; rows.len()];
             for member in &ensemble.members {
-                let matrix = member.pipeline.apply(&block(&columns, rows.clone()));
+                let held = Vec::from_iter(rows.clone().filter(|&row| member.region.holds(&columns, row)));
+                if held.is_empty() {
+                    continue;
+                }
+                let own = Vec::from_iter(columns.iter().map(|column| pick(column, &held)));
+                let matrix = member.pipeline.apply(&block(&own, 0..held.len()));
                 let attention = ensemble.pretrained.network.attention(&member.cache, &matrix, job)?;
-                let answers = sums.iter_mut().zip(attention).zip(rows.clone());
-                for ((sums, weights), _) in answers.filter(|&(_, row)| member.region.holds(&columns, row)) {
+                for (row, weights) in held.into_iter().zip(attention) {
+                    let sums = &mut sums[row - rows.start];
                     member.rows.iter().zip(weights).for_each(|(&row, weight)| sums[row] += weight);
                 }
             }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::config::Version;
 use super::load::Loader;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::{Backend, Heads, KeyValues, Linear, LinearWeights, Rotation, Then};
 
 /// Linear, GELU, linear.

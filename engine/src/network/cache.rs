@@ -79,7 +79,7 @@ impl SavedCache {
         }
     }
 
-    fn take(&mut self, name: &str) -> Vec<Portable> {
+    fn take(&mut self, name: &str) -> Result<Vec<Portable>> {
         let mut side = |name: String| {
             let units = self.tensors.remove(&format!("{name}.units"));
             Some(Scaled { numbers: self.tensors.remove(&name)?, units })
@@ -88,7 +88,11 @@ impl SavedCache {
             let keys = side(format!("{name}.{index}.keys"))?;
             Some(Portable { keys, values: side(format!("{name}.{index}.values"))? })
         };
-        (0..).map_while(part).collect()
+        let parts = Vec::from_iter((0..).map_while(part));
+        if !parts.iter().all(Portable::is_sound) {
+            bail!("the cache's keys and values in '{name}' do not fit one another");
+        }
+        Ok(parts)
     }
 }
 
@@ -119,8 +123,8 @@ impl Network {
             parts.iter().map(|part| self.backend.import(part)).collect::<Result<Vec<_>>>()
         };
         let (column_summaries, decoder) =
-            (import(saved.take("columns"))?, self.backend.gather(import(saved.take("decoder"))?)?);
-        let context = |block| match saved.take(&format!("context.{block}")) {
+            (import(saved.take("columns")?)?, self.backend.gather(import(saved.take("decoder")?)?)?);
+        let context = |block| match saved.take(&format!("context.{block}"))? {
             parts if parts.is_empty() => bail!("the cache lacks block {block}"),
             parts if parts[0].is_int8() => moved(&parts, self.backend.device()).map(Context::Int8),
             parts => self.backend.gather(import(parts)?).map(Context::Ready),

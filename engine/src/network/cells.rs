@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::config::{Config, Version};
 use super::load::Loader;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::{Linear, LinearWeights, Then};
 use crate::stats::{Moments, STANDARD_LIMIT, TORCH_EPSILON};
 

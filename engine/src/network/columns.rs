@@ -5,7 +5,7 @@ use candle_core::{Result, Tensor};
 
 use super::block::{Block, BlockSpec};
 use super::load::Loader;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::KeyValues;
 
 pub(super) struct ColumnLayer {

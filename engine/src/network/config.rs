@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Task;
-use crate::checkpoint::{Checkpoint, Loaded};
+use crate::checkpoint::Checkpoint;
+use crate::error::Loaded;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Version {

@@ -10,7 +10,7 @@ use super::config::Version;
 use super::labels::Labels;
 use super::load::Loader;
 use crate::Task;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::{Backend, Heads, KeyValues, Linear, Then};
 
 pub(super) struct Head {

@@ -7,7 +7,7 @@ use candle_core::{Device, Result, Tensor};
 use super::config::Version;
 use super::load::Loader;
 use crate::Task;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::{Linear, Then};
 use crate::table::pick;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use candle_core::Tensor;
 
 use super::config::Config;
-use crate::checkpoint::{Checkpoint, Loaded};
+use crate::checkpoint::Checkpoint;
+use crate::error::Loaded;
 use crate::ops::{Backend, Linear, LinearWeights};
 
 pub(super) struct Loader<'a> {

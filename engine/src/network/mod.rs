@@ -24,7 +24,8 @@ use std::sync::Arc;
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use crate::checkpoint::{Checkpoint, Loaded};
+use crate::checkpoint::Checkpoint;
+use crate::error::Loaded;
 use crate::ops::Backend;
 use crate::{Job, Result, Task};
 use block::{Block, BlockSpec};

@@ -7,7 +7,7 @@ use candle_core::{Result, Tensor};
 use super::block::{Block, BlockSpec};
 use super::load::Loader;
 use super::split;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::ops::{Backend, Rotation};
 
 pub(super) struct RowEncoder {

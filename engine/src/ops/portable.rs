@@ -32,6 +32,23 @@ impl Portable {
         Ok(Self { keys: moved(&self.keys)?, values: moved(&self.values)? })
     }
 
+    /// Whether keys, values and units have the shapes that belong together, which a file need not give.
+    pub fn is_sound(&self) -> bool {
+        let fits = |side: &Scaled, shared_axis: usize| {
+            let mut shape = side.numbers.dims().to_vec();
+            shape[shared_axis] = 1;
+            let is_integer = matches!(side.numbers.dtype(), DType::U8 | DType::I16);
+            side.units.as_ref().map(Tensor::dims) == is_integer.then_some(&shape)
+        };
+        let (Ok(keys), Ok(values)) = (self.keys.numbers.dims4(), self.values.numbers.dims4()) else {
+            return false;
+        };
+        (keys.0, keys.2, self.keys.numbers.dtype()) == (values.0, values.2, self.values.numbers.dtype())
+            && self.keys.numbers.elem_count() * self.values.numbers.elem_count() > 0
+            && fits(&self.keys, 3)
+            && fits(&self.values, 2)
+    }
+
     pub fn is_int8(&self) -> bool {
         self.keys.numbers.dtype() == DType::U8
     }
@@ -63,4 +80,17 @@ impl Scaled {
         let numbers = (numbers.broadcast_div(&units)?.round()? + INT8_OFFSET)?.to_dtype(DType::U8)?;
         Ok(Self { numbers, units: Some(units) })
     }
+}
+
+#[test]
+fn shapes_that_disagree_are_unsound() -> Result<()> {
+    let side = |keys| -> Result<_> {
+        Ok(Scaled { numbers: Tensor::ones((1, 2, keys, 4), DType::F32, &Device::Cpu)?, units: None })
+    };
+    let part = Portable { keys: side(3)?, values: side(3)? };
+    let int8 = part.to_int8()?;
+    assert!(part.is_sound() && int8.is_sound());
+    assert!(!Portable { values: side(2)?, ..part }.is_sound());
+    assert!(!Portable { keys: int8.values.clone(), ..int8 }.is_sound());
+    Ok(())
 }

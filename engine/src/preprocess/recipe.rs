@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::Task;
-use crate::checkpoint::{Loaded, Problem};
+use crate::error::{Loaded, Problem};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {

@@ -4,7 +4,7 @@ use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::recipe::Svd;
-use crate::stats::{Moments, STANDARD_LIMIT, TORCH_EPSILON};
+use crate::stats::{Moments, STANDARD_LIMIT, TORCH_EPSILON, best};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Projection {
@@ -35,16 +35,12 @@ impl Projection {
         let table = DMatrix::from_iterator(rows, columns.len(), unfitted.scaled(columns).flatten());
         // The right singular vectors are the eigenvectors of this product, and f64 has digits to spare.
         let eigen = (table.transpose() * &table).symmetric_eigen();
-        let mut order: Vec<_> = (0..columns.len()).collect();
-        order.sort_by(|&a, &b| eigen.eigenvalues[b].total_cmp(&eigen.eigenvalues[a]));
+        let largest = best(eigen.eigenvalues.as_slice(), svd.components(rows, columns.len()));
         let signed = |&index: &usize| {
             let vector = eigen.eigenvectors.column(index);
             vector.iter().map(|x| x * vector[vector.iamax()].signum()).collect()
         };
-        Self {
-            components: order[..svd.components(rows, columns.len())].iter().map(signed).collect(),
-            ..unfitted
-        }
+        Self { components: largest.iter().map(signed).collect(), ..unfitted }
     }
 
     /// Sums column by column, not by matrix product, so that a row's result is the same in any batch.

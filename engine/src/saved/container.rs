@@ -8,7 +8,7 @@ use safetensors::SafeTensors;
 use safetensors::tensor::{Dtype, TensorView};
 use sha2::{Digest, Sha256};
 
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 
 const VERSION_KEY: &str = "tabpfn_model_format";
 const VERSION: u32 = 1;

@@ -18,9 +18,9 @@ use bytes::Bytes;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{Loaded, Problem};
 use crate::ensemble::Ensemble;
 use crate::ensemble::saved::SavedMember;
+use crate::error::{Loaded, Problem};
 use crate::predictor::{Calibration, Core, Predictor};
 use crate::preprocess::target::Standardizer;
 use crate::student::Student;

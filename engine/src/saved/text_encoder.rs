@@ -4,7 +4,7 @@ use bytes::Bytes;
 use candle_core::Tensor;
 
 use super::Container;
-use crate::checkpoint::Loaded;
+use crate::error::Loaded;
 use crate::text::{Parts, SentenceEncoder};
 
 const CONFIG: &str = "text_encoder.config";

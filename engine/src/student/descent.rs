@@ -6,8 +6,8 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::examples::Examples;
 use super::mlp::{Input, Layer, MAX_LEVELS, Mlp, encode};
+use crate::boosting::Examples;
 use crate::{Job, Result};
 
 const HIDDEN: usize = 128;

@@ -3,14 +3,13 @@
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::examples::Examples;
 use super::lesson::{BLOCK_ROWS, Lesson};
 use super::{Body, Fidelity, Student, descent, fidelity};
-use crate::boosting::Boosting;
+use crate::boosting::{Boosting, Examples};
 use crate::ensemble::Ensemble;
 use crate::error::refuse;
 use crate::predictor::{Core, Predictor};
-use crate::stats::spaced;
+use crate::stats::{best, spaced};
 use crate::table::{Table, pick};
 use crate::{Job, Model, Result, Summary, memory, screening};
 
@@ -146,7 +145,7 @@ impl<'a> Distill<'a> {
         }
         let gains =
             screening::gains(table, rows, &self.used, self.teacher.summary.classes.unwrap_or(0), rng, job)?;
-        Ok(pick(&self.used, &screening::best(&gains, MAX_COLUMNS)))
+        Ok(pick(&self.used, &best(&gains, MAX_COLUMNS)))
     }
 
     fn boosting(&self) -> Boosting {

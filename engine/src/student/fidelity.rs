@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use rand_chacha::ChaCha8Rng;
 
-use super::examples::Examples;
 use super::lesson::{BLOCK_ROWS, Lesson};
+use crate::boosting::Examples;
 use crate::predictor::Predictor;
 use crate::{Job, Result};
 

@@ -3,8 +3,8 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::examples::Examples;
 use super::perturb::Perturber;
+use crate::boosting::Examples;
 use crate::ensemble::Ensemble;
 use crate::predictor::{block, in_blocks};
 use crate::table::Table;

@@ -5,17 +5,16 @@
 
 mod descent;
 mod distill;
-pub(crate) mod examples;
 mod fidelity;
 mod lesson;
 mod mlp;
 mod perturb;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trees;
 
 use serde::{Deserialize, Serialize};
 
+use crate::boosting::{Trees, to_answer};
 pub use distill::{Distill, DistillOptions, StudentKind};
 pub use fidelity::Fidelity;
 
@@ -30,7 +29,7 @@ pub(crate) struct Student {
 #[derive(Clone, Serialize, Deserialize)]
 enum Body {
     Mlp(mlp::Mlp),
-    Trees(trees::Trees),
+    Trees(Trees),
 }
 
 impl Student {
@@ -43,7 +42,7 @@ impl Student {
             Body::Trees(trees) => trees.scores(&row),
         };
         let mut answer: Vec<_> = scores.into_iter().map(f64::from).collect();
-        examples::to_answer(&mut answer);
+        to_answer(&mut answer);
         answer
     }
 

@@ -2,10 +2,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
-use super::examples::Examples;
 use super::*;
 use crate::Job;
-use crate::boosting::Boosting;
+use crate::boosting::{Boosting, Examples};
 
 /// Three classes by the first column, a category, and whether the third is missing.
 fn examples(rows: usize) -> Examples {
@@ -15,7 +14,7 @@ fn examples(rows: usize) -> Examples {
         let (x, code, missing) = (rng.random::<f64>(), f64::from(rng.random_range(0..4)), rng.random());
         cells.extend([1e12 + x, code, if missing { f64::NAN } else { 5.0 }]);
         let mut scores = [3.0 * x, 2.0 * f64::from(code == 2.0), 2.0 * f64::from(missing)];
-        examples::to_answer(&mut scores);
+        to_answer(&mut scores);
         answers.extend(scores);
     }
     Examples { width: 3, outputs: 3, cells, answers }

@@ -1,5 +1,7 @@
 //! Dates written as text, and the numbers that an instant becomes.
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use arrow::array::StringViewArray;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike, Utc};
@@ -45,7 +47,13 @@ pub(super) enum Unreadable {
 
 /// Seconds since 1970 in UTC.
 pub(super) fn parse_all(texts: &StringViewArray, order: Order) -> Result<Vec<f64>, Unreadable> {
-    texts.iter().map(|text| text.map_or(Ok(f64::NAN), |text| parse(text.trim(), order))).collect()
+    // Days repeat, and trying the formats costs far more than a look-up.
+    let mut known = HashMap::new();
+    let mut read = |text| match known.entry(text) {
+        Entry::Occupied(seconds) => Ok(*seconds.get()),
+        Entry::Vacant(place) => Ok(*place.insert(parse(str::trim(text), order)?)),
+    };
+    texts.iter().map(|text| text.map_or(Ok(f64::NAN), &mut read)).collect()
 }
 
 pub(super) fn is_date(text: &str) -> bool {

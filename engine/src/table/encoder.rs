@@ -47,6 +47,12 @@ impl Encoder {
         })
     }
 
+    /// The names of the features that have a flagged column.
+    pub fn names_where(&self, flags: &[bool]) -> Vec<&str> {
+        let flagged = self.spans().filter(|(_, span)| flags[span.clone()].contains(&true));
+        flagged.map(|(feature, _)| &*feature.name).collect()
+    }
+
     /// Whether each encoded column holds categories.
     pub fn categorical(&self) -> Vec<bool> {
         self.spans().flat_map(|(feature, span)| span.map(|_| feature.is_categorical())).collect()

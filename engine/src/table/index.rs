@@ -44,6 +44,13 @@ impl<'a> ColumnIndex<'a> {
         }
     }
 
+    /// [`Self::require`] for a list. The positions ascend.
+    pub(crate) fn require_all(&self, option: &str, names: &[String]) -> Result<Vec<usize>> {
+        let mut found = names.iter().map(|name| self.require(option, name)).collect::<Result<Vec<_>>>()?;
+        found.sort_unstable();
+        Ok(found)
+    }
+
     /// All the columns, for a message.
     pub fn names(&self) -> String {
         listed(self.fields.iter().map(|field| field.name()))

@@ -8,13 +8,15 @@ mod index;
 mod prose;
 mod reader;
 pub(crate) mod spelling;
+mod split;
 pub(crate) mod target;
 mod typing;
 pub(crate) mod values;
 
+use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hasher};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Schema};
 
 use crate::Result;
@@ -24,6 +26,8 @@ pub(crate) use encoder::Encoder;
 pub use index::ColumnIndex;
 pub use reader::ColumnReport;
 pub(crate) use reader::{Reader, Typed};
+pub use split::Gap;
+pub(crate) use split::Split;
 use values::Values;
 
 /// The labelled rows as numbers, sorted by label and then by feature.
@@ -50,6 +54,17 @@ pub fn read_dates(name: &str, texts: &ArrayRef) -> Result<Vec<f64>> {
 
 pub(crate) fn pick<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
     rows.iter().map(|&row| values[row]).collect()
+}
+
+/// Row numbers, as Arrow's `take` wants them.
+pub(crate) fn indices(rows: &[usize]) -> UInt64Array {
+    rows.iter().map(|&row| row as u64).collect()
+}
+
+/// Orders two rows by the first column in which they differ.
+pub(crate) fn compare_rows<'a>(columns: impl IntoIterator<Item = &'a [f64]>, a: usize, b: usize) -> Ordering {
+    let mut orders = columns.into_iter().map(|column| column[a].total_cmp(&column[b]));
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 /// A hash that is the same for equal numbers, and for any two that are missing.

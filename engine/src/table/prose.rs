@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Split;
 use super::feature::{Feature, Reading};
 use super::target::Target;
 use super::typing::Verdict;
 use super::values::Values;
 use crate::text::{Corpus, Prose, SentenceEncoder, word_count};
-use crate::validation::folds::Split;
 use crate::{Job, Result};
 
 /// Words in the average text. Names of people, firms and places mostly have fewer.

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt64Array, make_comparator};
+use arrow::array::{AsArray, RecordBatch, make_comparator};
 use arrow::compute::{concat, filter, take};
 use arrow::datatypes::{FieldRef, Schema};
 use rayon::prelude::*;
@@ -14,12 +14,11 @@ use super::feature::Feature;
 use super::target::Target;
 use super::typing::{Column, Declared, PROSE, Verdict};
 use super::values::Values;
-use super::{Encoder, Table, digest, gather, pick, prose};
+use super::{Encoder, Split, Table, compare_rows, digest, gather, indices, pick, prose};
 use crate::error::refuse;
 use crate::preprocess::recipe::Typing;
 use crate::stats::levels;
 use crate::text::{Corpora, Corpus, SentenceEncoder};
-use crate::validation::folds::Split;
 use crate::{FitOptions, Job, Result, Selection, listed};
 
 /// How a column of the training table was read.
@@ -117,7 +116,7 @@ impl Reader<'_> {
         let table =
             Table { columns, categorical: encoder.categorical(), labels: pick(&target.values, &order) };
         for (_, corpus) in &mut corpora {
-            let order = UInt64Array::from_iter_values(order.iter().map(|&row| row as u64));
+            let order = indices(&order);
             corpus.texts = take(&corpus.texts, &order, None)?.as_string_view().clone();
         }
         let corpora = Corpora(corpora.into());
@@ -194,11 +193,8 @@ impl Reader<'_> {
         labelled: &[usize],
         reports: &[ColumnReport],
     ) -> Vec<usize> {
-        let by_numbers = |&a: &usize, &b: &usize| {
-            let mut keys = std::iter::once(labels).chain(columns.iter().map(Vec::as_slice));
-            keys.find_map(|key| Some(key[a].total_cmp(&key[b])).filter(|o| o.is_ne()))
-                .unwrap_or(Ordering::Equal)
-        };
+        let keys = || std::iter::once(labels).chain(columns.iter().map(Vec::as_slice));
+        let by_numbers = |&a: &usize, &b: &usize| compare_rows(keys(), a, b);
         let mut order: Vec<_> = (0..labels.len()).collect();
         order.par_sort_unstable_by(by_numbers);
         if order.windows(2).all(|pair| by_numbers(&pair[0], &pair[1]).is_ne()) {

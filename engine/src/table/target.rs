@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::compute::{cast, take};
 use arrow::datatypes::Field;
 
+use super::indices;
 use super::spelling::{Spelling, number_or_answer};
 use super::values::{Storage, Values, value_type};
 use crate::error::refuse;
@@ -178,7 +179,7 @@ impl Classes {
             }
             None => None,
         };
-        let examples = UInt64Array::from_iter_values(examples.into_iter().map(|row| row as u64));
+        let examples = indices(&examples);
         // By way of plain text, so that the labels do not hold on to the whole column's buffers.
         let mut labels = take(&column.array, &examples, None)?;
         if column.storage == Storage::Text {

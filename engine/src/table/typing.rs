@@ -12,7 +12,7 @@ use super::spelling::{Spelling, is_missing_marker, number_or_answer};
 use super::values::{DAY_SECONDS, Storage, Values};
 use crate::Result;
 use crate::preprocess::recipe::Typing;
-use crate::stats::{levels, sorted, varies};
+use crate::stats::{sorted, varies};
 
 /// From here on an f64 cannot hold every integer, and up to there an i128 can.
 const INEXACT_INTEGERS: std::ops::Range<f64> = (1u64 << 53) as f64..1e38;
@@ -83,16 +83,19 @@ impl Column<'_> {
 
     fn as_numbers(self) -> Result<Verdict<Reading>> {
         let mut values = numbers(self.name, self.values, 0.0)?;
-        let ordered = sorted(&values);
-        let median = ordered.get(ordered.len() / 2).filter(|median| INEXACT_INTEGERS.contains(&median.abs()));
+        let mut levels = sorted(&values);
+        let present = levels.len();
+        let median = levels.get(present / 2).filter(|median| INEXACT_INTEGERS.contains(&median.abs()));
         let origin = median.copied().unwrap_or(0.0);
         if origin != 0.0 {
             values = numbers(self.name, self.values, origin)?;
+            levels = sorted(&values);
         }
-        let (levels, range) = (levels(&values), finite_range(&values));
-        let distinct = levels.len() + usize::from(ordered.len() < values.len());
-        let unique =
-            self.never_repeats(levels.len(), ordered.len()) && levels.iter().all(|x| x.fract() == 0.0);
+        levels.dedup();
+        levels.shrink_to_fit();
+        let range = finite_range(&levels);
+        let distinct = levels.len() + usize::from(present < values.len());
+        let unique = self.never_repeats(levels.len(), present) && levels.iter().all(|x| x.fract() == 0.0);
         let few = distinct < self.typing.min_numeric_levels && values.len() > self.typing.small_table_rows;
         // With no range to clamp to, an infinity is a category of its own.
         let unbounded = range.0 >= range.1 && levels.iter().any(|x| x.is_infinite());

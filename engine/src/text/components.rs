@@ -5,7 +5,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::vector::{Lanes, Vector, combine, project};
-use crate::screening::best;
+use crate::stats::best;
 use crate::{Job, Result};
 
 const COMPONENTS: usize = 8;

@@ -10,7 +10,7 @@ use super::ngrams::Ngrams;
 use super::vector::{Vector, Vectorizer, dot, for_each_text, key_of, start_of};
 use super::{Projection, SentenceEncoder, scores};
 use crate::stats::sorted;
-use crate::validation::folds::Split;
+use crate::table::Split;
 use crate::{Job, Result};
 
 /// These bound the distinct texts that are learnt from. The others count as new ones.

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use hf_hub::{HFClientSync, split_id};
 
-use crate::checkpoint::Loaded;
-use crate::error::refuse;
+use crate::error::{Loaded, refuse};
 use crate::{Job, Result};
 
 /// Refuses a name that is neither a folder nor of the form `owner/model`. Nothing is read or downloaded.

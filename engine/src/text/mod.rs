@@ -19,7 +19,7 @@ use std::sync::Arc;
 use arrow::array::{Array, StringViewArray};
 use serde::{Deserialize, Serialize};
 
-use crate::validation::folds::Split;
+use crate::table::Split;
 use crate::{Job, Result};
 pub(crate) use corpus::Corpus;
 pub(crate) use folds::Corpora;

@@ -9,7 +9,7 @@ use candle_transformers::models::bert::{BertModel, Config};
 use tokenizers::{Tokenizer, TruncationParams};
 
 use super::hub;
-use crate::checkpoint::{Loaded, Problem};
+use crate::error::{Loaded, Problem};
 use crate::{Error, Job, Result};
 
 /// Later tokens are not read. This is all-MiniLM-L6-v2's own limit.

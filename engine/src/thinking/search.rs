@@ -13,8 +13,7 @@ use crate::ensemble::Ensemble;
 use crate::ensemble::plan::MemberPlan;
 use crate::learner::Learner;
 use crate::predictor::{Core, Predictor};
-use crate::screening::best;
-use crate::stats::spaced;
+use crate::stats::{best, spaced};
 use crate::table::pick;
 use crate::{Job, Result};
 

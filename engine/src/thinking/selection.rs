@@ -5,8 +5,7 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use crate::ensemble::Average;
-use crate::screening::best;
-use crate::stats::argmax;
+use crate::stats::{argmax, best};
 use crate::table::pick;
 use crate::validation::tuning::best_temperature;
 

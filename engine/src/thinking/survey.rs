@@ -5,8 +5,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::learner::{Learner, Plan};
 use crate::preprocess::derived::{Operation, Pair};
-use crate::screening::{best, gains, gains_bytes, race};
-use crate::stats::{levels, spaced};
+use crate::screening::{gains, gains_bytes};
+use crate::stats::{best, levels, race, spaced};
 use crate::table::{Table, pick};
 use crate::{Job, Result};
 

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{RecordBatch, UInt64Array};
+use arrow::array::RecordBatch;
 use arrow::compute::take;
 use arrow::datatypes::Schema;
 use rayon::prelude::*;
 
 use crate::error::refuse;
 use crate::table::target::{Target, find_label};
-use crate::table::{Encoder, Table, gather};
+use crate::table::{Encoder, Table, gather, indices};
 use crate::{FitOptions, Result, Task, listed};
 
 /// A flag with such a name may well be true for the rows that were not treated.
@@ -27,7 +27,7 @@ pub(super) fn read(
     treated: Option<&str>,
 ) -> Result<Vec<bool>> {
     let (field, mut values) = (schema.field(position), gather(schema, batches, position)?);
-    let (name, rows) = (field.name(), UInt64Array::from_iter_values(origins.iter().map(|&row| row as u64)));
+    let (name, rows) = (field.name(), indices(origins));
     values.array = take(&values.array, &rows, None)?;
     let as_labels = FitOptions { task: Some(Task::Classification), ..FitOptions::new(name) };
     let arms = Target::read(field, &values, &as_labels)?;
@@ -95,12 +95,12 @@ pub(super) fn check_overlap(table: &Table, encoder: &Encoder, treated: &[bool]) 
         control.1 < treated.0 || treated.1 < control.0
     };
     let parting: Vec<_> = table.columns.par_iter().zip(&table.categorical).map(parts).collect();
-    let mut features = encoder.spans().filter(|(_, span)| parting[span.clone()].contains(&true)).peekable();
-    if features.peek().is_some() {
+    let names = encoder.names_where(&parting);
+    if !names.is_empty() {
         refuse!(
             "the arms have no values in common in {}, so their rows cannot be compared; if that only records \
              the treatment, leave it out with exclude",
-            listed(features.map(|(feature, _)| &feature.name))
+            listed(names)
         );
     }
     Ok(())

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use super::outcome::{Outcome, finite};
+use super::outcome::Outcome;
 use super::{Method, UpliftFit};
 use crate::ensemble::plan::Request;
 use crate::error::refuse;
 use crate::learner::Learner;
-use crate::predictor::Predictor;
+use crate::predictor::{Predictor, ROWS_AT_ONCE};
 use crate::preprocess::target::Standardizer;
-use crate::stats::spaced;
-use crate::table::Table;
-use crate::validation::ROWS_AT_ONCE;
-use crate::validation::folds::Split;
+use crate::stats::{finite, spaced};
+use crate::table::{Split, Table};
 use crate::weights::Pretrained;
 use crate::{Job, Result};
 

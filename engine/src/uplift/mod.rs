@@ -111,9 +111,7 @@ impl UpliftFit {
                 fit.learner.table.categorical.push(true);
                 Method::S
             }
-            MetaLearner::X => {
-                Method::X(options.weights.load(Task::Regression, options.device.backend(options.precision)?)?)
-            }
+            MetaLearner::X => Method::X(options.pretrained(Task::Regression)?),
         };
         Ok(Self { outcome: Outcome::of(&fit.training.labelling), fit, treated, method })
     }

@@ -7,6 +7,7 @@ use super::arms::true_of_two;
 use crate::error::refuse;
 use crate::predictor::Predictor;
 use crate::preprocess::target::Standardizer;
+use crate::stats::finite;
 use crate::table::gather;
 use crate::table::target::Target;
 use crate::training::Labelling;
@@ -67,8 +68,4 @@ impl Outcome {
         };
         Ok(predictor.answers(columns, &[None], job)?.into_iter().map(mean).collect())
     }
-}
-
-pub(super) fn finite(x: f64) -> f64 {
-    x.clamp(f64::MIN, f64::MAX)
 }

@@ -2,8 +2,8 @@
 
 use super::UpliftFit;
 use super::outcome::Outcome;
+use crate::predictor::ROWS_AT_ONCE;
 use crate::stats::Moments;
-use crate::validation::ROWS_AT_ONCE;
 use crate::{Job, Metric, Result, Score, memory};
 
 struct Ranked {

@@ -99,6 +99,9 @@ impl Model {
 
     /// Where rows often repeat, fresh data holds them all by chance, so only the very same rows count.
     fn has_seen_all(&self, columns: &[Vec<f64>], labels: &[f64]) -> Result<bool> {
+        if labels.len() < self.training.labels.len() {
+            return Ok(false);
+        }
         let count = |columns: &[Vec<f64>], labels: &[f64]| {
             let mut counts = HashMap::new();
             for (row, label) in labels.iter().enumerate() {

@@ -35,9 +35,8 @@ pub(crate) fn note(table: &Table, encoder: &Encoder, classes: usize) -> Option<S
         (roughness(&order) as f64) < CLOSENESS * roughness(&shuffled) as f64
     };
     let telling: Vec<_> = table.columns.par_iter().map(telling).collect();
-    let mut names = encoder.spans().filter(|(_, span)| telling[span.clone()].contains(&true)).peekable();
-    names.peek().is_some().then(|| {
-        let names = listed(names.map(|(feature, _)| &feature.name));
-        format!("nearly gives the label away, so exclude it if it holds the future: {names}")
+    let names = encoder.names_where(&telling);
+    (!names.is_empty()).then(|| {
+        format!("nearly gives the label away, so exclude it if it holds the future: {}", listed(names))
     })
 }

@@ -8,6 +8,7 @@ mod trial;
 pub(crate) mod tuning;
 
 use crate::error::refuse;
+use crate::predictor::ROWS_AT_ONCE;
 use crate::table::pick;
 use crate::{Fit, Job, Metric, Point, PredictOptions, Result, Task, memory};
 use trial::Trial;
@@ -99,6 +100,3 @@ impl Fit {
         Ok(trial.scores())
     }
 }
-
-/// Bounds the copy of the held-out rows.
-pub(crate) const ROWS_AT_ONCE: usize = 8192;

@@ -33,14 +33,11 @@ pub(crate) fn tune(
     share: f64,
 ) -> Result<String> {
     let (labels, answers) = out_of_fold(learner, rows, choice, job, share)?;
-    let name = metric.name();
+    let (name, count) = (metric.name(), labels.len());
+    let note = |temperature: f64| format!("tuned for {name} on {count} rows: temperature {temperature:.2}");
     if learner.request.classes == 0 {
         calibration.temperature = regression_temperature(&labels, &answers, metric);
-        return Ok(format!(
-            "tuned for {name} on {} rows: temperature {:.2}",
-            labels.len(),
-            calibration.temperature
-        ));
+        return Ok(note(calibration.temperature));
     }
     let (truth, positive) = (Vec::from_iter(labels.iter().map(|&label| label as usize)), learner.positive);
     let tempered = |temperature: f64| {
@@ -56,8 +53,7 @@ pub(crate) fn tune(
         let probabilities = &tempered(temperature);
         Classified { truth: &truth, predicted: &predicted, probabilities, positive }.measure(loss)
     });
-    let mut note =
-        format!("tuned for {name} on {} rows: temperature {:.2}", truth.len(), calibration.temperature);
+    let mut note = note(calibration.temperature);
     if matches!(metric, Metric::Accuracy | Metric::BalancedAccuracy | Metric::F1) {
         let mut probabilities = tempered(calibration.temperature);
         probabilities.iter_mut().for_each(|row| calibration.reweigh(row));

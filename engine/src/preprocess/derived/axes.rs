@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AMPLE_ROWS, Context};
 use crate::preprocess::scaler::Scaler;
-use crate::screening::best;
-use crate::stats::{Moments, STANDARD_LIMIT, argmax, levels};
+use crate::stats::{Moments, STANDARD_LIMIT, argmax, best, levels};
 
 pub(super) const MOST_AXES: usize = 24;
 pub(super) const MOST_TERMS: usize = 192;
