@@ -22,7 +22,7 @@ sys.path.insert(0, str(shell.ROOT / "tools"))
 from score import held_out_folds  # noqa: E402
 
 
-def predict(table: Path, fold: int, regression: bool, output: Path) -> str:
+def predict(table: Path, fold: int, regression: bool, options: list[str], output: Path) -> str:
     """Return the statement that predicts one held-out fold from the others."""
     train, test = (
         f"(SELECT * EXCLUDE (fold) FROM {shell.quoted(table)} WHERE fold {side} {fold})"
@@ -33,6 +33,7 @@ def predict(table: Path, fold: int, regression: bool, output: Path) -> str:
         if regression
         else ("probabilities", ", probabilities => true")
     )
+    option += "".join(f", {other}" for other in options)
     query = (
         f"SELECT target, {answer} FROM tabpfn_predict({train}, {test}, target => 'target'{option})"
     )
@@ -45,6 +46,7 @@ def main() -> int:
     parser.add_argument("suite", type=Path, help="a folder with index.csv and baselines.csv")
     parser.add_argument("output", type=Path, help="a folder for the predictions")
     parser.add_argument("--weights", default="builtin")
+    parser.add_argument("--option", action="append", default=[], help="such as 'estimators => 8'")
     parser.add_argument("--text-encoder", default="none", help="a folder or a name on Hugging Face")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--under", type=int, help="only the tables with fewer rows than this")
@@ -63,7 +65,9 @@ def main() -> int:
         if args.under is None or rows < args.under:
             table, folds = args.suite / f"{name}.parquet", held_out_folds(rows)
             statements = [
-                predict(table, fold, regression, args.output / f"{name}.{fold}.parquet")
+                predict(
+                    table, fold, regression, args.option, args.output / f"{name}.{fold}.parquet"
+                )
                 for fold in folds
             ]
             seconds = sum(shell.run(settings + statements, args.threads).seconds)

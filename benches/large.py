@@ -8,7 +8,6 @@ out as tools/score.py describes, it also scores those beside their baselines.
 from __future__ import annotations
 
 import argparse
-import resource
 import subprocess
 import sys
 import tempfile
@@ -73,11 +72,8 @@ def fit_and_predict(folder: Path, predictions: Path, threads: int) -> str:
         "COPY (SELECT target, probabilities FROM tabpfn_predict('m', test, probabilities => true))"
         f" TO {shell.quoted(predictions)}",
     ]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     run = shell.run(statements, threads)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    fit, predict = run.seconds[-2:]
+    (fit, predict), cpu = run.seconds[-2:], run.cpu_seconds
     return f"fit {fit:.1f} s, predict {predict:.1f} s, CPU {cpu:.1f} s, peak {run.peak_mib:.0f} MiB"
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -31,9 +30,8 @@ def ours(task: Task, options: str) -> tuple[float, float]:
         *task.declarations(task.cutoffs["test"]),
         f"CREATE TABLE f AS SELECT * FROM {task.flattened(options)}",
     ]
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    peak = shell.run(statements, 1).peak_mib
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
+    run = shell.run(statements, 1)
+    return run.cpu_seconds, run.peak_mib
 
 
 def theirs(task: Task, depth: int) -> tuple[float, float]:

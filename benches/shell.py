@@ -19,6 +19,7 @@ class Run:
 
     seconds: list[float]  # for each statement
     peak_mib: float
+    cpu_seconds: float
 
 
 def quoted(text: object) -> str:
@@ -40,4 +41,4 @@ def run(statements: list[str], threads: int, options: Sequence[str] = ()) -> Run
     seconds = [
         float(found) for found in re.findall(r"^\d+ rows? in (\S+) s$", report, re.MULTILINE)
     ]
-    return Run(seconds, usage.ru_maxrss / 1024)
+    return Run(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)

@@ -164,7 +164,7 @@ def compare_cached(args: argparse.Namespace, settings: str) -> bool:
     """Print the times of cached predictions, and return whether the targets are met."""
     sizes = " ".join(map(str, CACHED))
     cached = f"{settings} --fit-mode fit_with_cache --cached-rows {sizes} --cached-repeats 2"
-    theirs = time_reference(args, PROBE, f"{cached} --repeats 1")["cached_s"]
+    theirs = time_reference(args, PROBE, cached)["cached_s"]
     seconds, _ = time_shell(args, PROBE, [*CACHED, *CACHED], args.threads)
     met = True
     for at, (size, target) in enumerate(CACHED.items()):

@@ -11,7 +11,6 @@ With --choose, it compares the learners without any of those held-out rows.
 from __future__ import annotations
 
 import argparse
-import resource
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,8 +62,8 @@ def simulated(binary: bool, treated_share: float) -> Iterator[Split]:
         yield table[:1000], table[1000:]
 
 
-def measure(split: Split, learner: str, args: argparse.Namespace) -> float:
-    """Fit on one part of a split, and score the other."""
+def measure(split: Split, learner: str, args: argparse.Namespace) -> tuple[float, float]:
+    """Fit on one part of a split, and return the other's score and the CPU seconds."""
     with tempfile.TemporaryDirectory() as folder:
         train, test, answers = (Path(folder, f"{name}.parquet") for name in ("a", "b", "c"))
         split[0].drop(columns=NOT_FEATURES, errors="ignore").to_parquet(train, index=False)
@@ -76,8 +75,8 @@ def measure(split: Split, learner: str, args: argparse.Namespace) -> float:
         if learner != "default":
             options += f", learner => '{learner}'"
         query = f"SELECT * FROM tabpfn_uplift({tables}, {options})"
-        shell.run([f"COPY ({query}) TO {shell.quoted(answers)}"], args.threads)
-        return score(pd.read_parquet(answers))
+        run = shell.run([f"COPY ({query}) TO {shell.quoted(answers)}"], args.threads)
+        return score(pd.read_parquet(answers)), run.cpu_seconds
 
 
 def report(method: str, values: list[float], cpu_seconds: float) -> None:
@@ -87,10 +86,6 @@ def report(method: str, values: list[float], cpu_seconds: float) -> None:
         f"  {cpu_seconds:6.1f} CPU s  {' '.join(f'{value:.3g}' for value in values)}",
         flush=True,
     )
-
-
-def children_seconds() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def main() -> None:
@@ -121,10 +116,9 @@ def main() -> None:
         for row in baselines[baselines.name == name].to_dict("records"):
             report(row["method"], [float(x) for x in row["values"].split()], row["cpu_seconds"])
         for learner in args.learners or (["t", "s", "x"] if args.choose else ["default"]):
-            before = children_seconds()
-            values = [measure(split, learner, args) for split in splits]
-            report(f"tabpfn_uplift {learner}", values, children_seconds() - before)
-            scores.setdefault(learner, []).extend(values)
+            found, seconds = zip(*(measure(split, learner, args) for split in splits))
+            report(f"tabpfn_uplift {learner}", list(found), sum(seconds))
+            scores.setdefault(learner, []).extend(found)
     for learner, values in scores.items() if args.choose else []:
         print(
             f"{learner}: geometric mean {np.exp(np.log(values).mean()):.3f} of {len(values)} trials"

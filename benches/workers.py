@@ -8,7 +8,6 @@ It needs a shell built with `--features distributed`. The exit status is 1 if tw
 from __future__ import annotations
 
 import argparse
-import resource
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -32,12 +31,9 @@ def worker() -> Iterator[str]:
             process.kill()
 
 
-def coordinate(statements: list[str], workers: list[str]) -> tuple[list[float], float]:
-    """Return each statement's seconds, and the coordinator's processor time."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run = shell.run(statements, 1, ["--workers", ",".join(workers)] if workers else [])
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return run.seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def coordinate(statements: list[str], workers: list[str]) -> shell.Run:
+    """Run the statements on these workers, if any."""
+    return shell.run(statements, 1, ["--workers", ",".join(workers)] if workers else [])
 
 
 def main() -> int:
@@ -62,9 +58,10 @@ def main() -> int:
     }
     with worker() as first, worker() as second:
         setups: list[list[str]] = [[], [first], [first, second]]
-        runs = [coordinate([*prepare, *queries.values()], each)[0] for each in setups]
-        (_, idle), (_, busy) = (
-            coordinate(prepare + [predict.format(rows)] * count, setups[2]) for count in (0, 2)
+        runs = [coordinate([*prepare, *queries.values()], each).seconds for each in setups]
+        idle, busy = (
+            coordinate(prepare + [predict.format(rows)] * count, setups[2]).cpu_seconds
+            for count in (0, 2)
         )
 
     print("| Query | No worker | One | Two | Speed-up |")
