@@ -74,6 +74,7 @@ impl<'a> Script<'a> {
 
         while !self.rest.is_empty() {
             let mut tokens = self.take_tokens(dialect)?;
+            crate::depth::check_tokens(&tokens)?;
             let mut parser =
                 Parser::new(dialect).with_recursion_limit(depth).with_tokens_with_locations(tokens.clone());
             skip_explain(&mut parser)?;

@@ -57,15 +57,23 @@ pub fn instants(name: &str, array: &ArrayRef, host: &dyn Host) -> Result<Vec<Ins
 pub(crate) fn event_times(name: &str, array: &ArrayRef, host: &dyn Host) -> Result<Vec<Instant>> {
     let (mut times, array) = (instants(name, array, host)?, plain(array)?);
     let has_only_a_date = |row: usize| match array.as_string_view_opt() {
-        Some(texts) => !texts.value(row).contains(':'),
+        Some(texts) => has_no_hour(texts.value(row)),
         None => matches!(array.data_type(), DataType::Date32 | DataType::Date64),
     };
     for (row, time) in times.iter_mut().enumerate() {
         if *time != Instant::NEVER && has_only_a_date(row) {
-            *time = Instant(time.midnight().0 + DAY - 1);
+            *time = end_of_day(*time);
         }
     }
     Ok(times)
+}
+
+fn has_no_hour(text: &str) -> bool {
+    !text.contains(':')
+}
+
+fn end_of_day(time: Instant) -> Instant {
+    Instant(time.midnight().0 + DAY - 1)
 }
 
 fn nanos_in(unit: TimeUnit) -> i128 {
@@ -80,6 +88,7 @@ fn nanos_in(unit: TimeUnit) -> i128 {
 /// A column's values. A date is hidden until it has passed, since a row may be updated after its time.
 pub(crate) enum Values {
     Numbers(ScalarBuffer<f64>),
+    /// As [`event_times`] gives them.
     Instants(Arc<Vec<Instant>>),
     Categories(Categories),
 }
@@ -97,7 +106,7 @@ impl Values {
     pub fn read(name: &str, array: &ArrayRef, kind: Kind, host: &dyn Host) -> Result<Self> {
         Ok(match kind {
             Kind::Number => Self::Numbers(numbers(array)?),
-            Kind::Instant => Self::Instants(instants(name, array, host)?.into()),
+            Kind::Instant => Self::Instants(event_times(name, array, host)?.into()),
             Kind::Category => Self::Categories(Categories::read(array, host)?),
         })
     }
@@ -111,7 +120,7 @@ impl Values {
     pub fn get(&self, row: usize, cutoff: Instant) -> f64 {
         match self {
             Self::Numbers(numbers) => numbers[row],
-            Self::Instants(instants) if instants[row] < cutoff => instants[row].seconds(),
+            Self::Instants(instants) if instants[row] < cutoff => instants[row].as_written().seconds(),
             Self::Categories(Categories { codes, .. })
                 if codes[row] != u32::MAX && self.shown(row) < cutoff =>
             {
@@ -166,7 +175,10 @@ impl Categories {
         let date = |&(text, _): &(&str, u32)| {
             let could_be =
                 (6..=40).contains(&text.len()) && text.bytes().filter(u8::is_ascii_digit).count() > 2;
-            could_be.then(|| host.latest_date(text)).flatten().map_or(Instant::ALWAYS, Instant::from_seconds)
+            match could_be.then(|| host.latest_date(text)).flatten().map(Instant::from_seconds) {
+                Some(date) if has_no_hour(text) => end_of_day(date),
+                date => date.unwrap_or(Instant::ALWAYS),
+            }
         };
         let dates: Vec<_> = levels.par_iter().map(date).collect();
         Ok(Self {
@@ -190,8 +202,13 @@ impl Categories {
         common.into_iter().map(|code| self.levels.value(code).to_owned()).collect()
     }
 
-    /// What [`Values::get`] gives for this text, if it occurs.
-    pub fn code_of(&self, text: &str) -> Option<f64> {
-        self.levels.iter().position(|level| level == Some(text)).map(|code| code as f64)
+    /// What [`Values::get`] gives for this text, if it occurs. A `coded` column spells a number as its type does:
+    /// `1`, `1.0` or `1.00`.
+    pub fn code_of(&self, text: &str, coded: bool) -> Option<f64> {
+        fn bare(text: &str) -> &str {
+            if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }
+        }
+        let same = |level: &str| level == text || (coded && bare(level) == bare(text));
+        self.levels.iter().position(|level| level.is_some_and(same)).map(|code| code as f64)
     }
 }

@@ -118,18 +118,15 @@ impl Leaf {
     fn new(database: &mut Database, table: usize, value: Value) -> Result<Self> {
         Ok(match value {
             Value::Row => Self::Row,
-            Value::Time => {
-                let times = database.times(table)?.unwrap_or_default();
-                database.hold(size_of_val(&**times))?;
-                Self::Values(
-                    Values::Instants(Arc::new(times.iter().map(|time| time.as_written()).collect())).into(),
-                )
-            }
+            Value::Time => Self::Values(Values::Instants(database.times(table)?.unwrap_or_default()).into()),
             Value::Column(at) => Self::Values(database.values(table, at)?),
             Value::Is(at, level) => {
-                let values = database.values(table, at)?;
+                let (values, coded) =
+                    (database.values(table, at)?, database.schema.tables()[table].columns[at].coded);
                 match (database.levels(table, at)?.get(level), &*values) {
-                    (Some(text), Values::Categories(all)) => Self::Is(values.clone(), all.code_of(text)),
+                    (Some(text), Values::Categories(all)) => {
+                        Self::Is(values.clone(), all.code_of(text, coded))
+                    }
                     _ => Self::Missing,
                 }
             }

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch, StringArray, StructArray};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
 use datafusion::arrow::{csv, json};
@@ -104,9 +104,21 @@ fn flat(column: &ArrayRef) -> Result<ArrayRef> {
 
 /// JSON keys are text, whereas the keys of a map of class probabilities have the label's type.
 fn with_text_keys(column: &ArrayRef) -> Result<ArrayRef> {
-    let Some(map) = column.as_map_opt() else { return Ok(Arc::clone(column)) };
-    let keys = cast(map.keys(), &DataType::Utf8)?;
-    let entries = StructArray::try_from(vec![("key", keys), ("value", Arc::clone(map.values()))])?;
-    let field = Arc::new(Field::new("entries", entries.data_type().clone(), false));
-    Ok(Arc::new(MapArray::try_new(field, map.offsets().clone(), entries, map.nulls().cloned(), false)?))
+    Ok(cast(column, &text_keyed(column.data_type()))?)
+}
+
+fn text_keyed(data_type: &DataType) -> DataType {
+    let typed = |field: &FieldRef, data_type| Arc::new(field.as_ref().clone().with_data_type(data_type));
+    let inner = |field: &FieldRef| typed(field, text_keyed(field.data_type()));
+    match data_type {
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(inner(item), *size),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        DataType::Map(entries, sorted) if let DataType::Struct(pair) = entries.data_type() => {
+            let pair = [typed(&pair[0], DataType::Utf8), inner(&pair[1])];
+            DataType::Map(typed(entries, DataType::Struct(pair.into())), *sorted)
+        }
+        other => other.clone(),
+    }
 }

@@ -91,7 +91,16 @@ impl<'a> Call<'a> {
     }
 
     pub fn table(&mut self) -> Result<LogicalPlan> {
-        let table = plan_table(self.next("a table")?, self.context)?;
+        let table = self.next("a table")?;
+        self.planned(table)
+    }
+
+    pub fn table_option(&mut self, name: &'static str) -> Result<Option<LogicalPlan>> {
+        self.take(name).map(|table| self.planned(table)).transpose()
+    }
+
+    fn planned(&mut self, table: Expr) -> Result<LogicalPlan> {
+        let table = plan_table(table, self.context)?;
         if !table.all_out_ref_exprs().is_empty() {
             return plan_err!(
                 "a table argument cannot refer to the outer query; join inside the argument instead"
@@ -116,14 +125,18 @@ impl<'a> Call<'a> {
             .ok_or_else(|| plan_datafusion_err!("{what} is missing; call it as {}", self.usage))
     }
 
-    pub fn option<T: Constant>(&mut self, name: &'static str) -> Result<Option<T>> {
+    fn take(&mut self, name: &'static str) -> Option<Expr> {
         if !self.known.contains(&name) {
             self.known.push(name);
         }
+        self.options.remove(name)
+    }
+
+    pub fn option<T: Constant>(&mut self, name: &'static str) -> Result<Option<T>> {
         let read = |value| {
             T::read(&value).ok_or_else(|| plan_datafusion_err!("{name} takes {}, not {value}", T::EXPECTED))
         };
-        self.options.remove(name).map(read).transpose()
+        self.take(name).map(read).transpose()
     }
 
     /// The name of the weights. A read-only session has only its own and the built-in ones.

@@ -8,12 +8,15 @@
 
 mod call;
 mod compute;
+mod errors;
 mod fitting;
 mod functions;
 mod location;
+mod memory;
 mod plan;
 mod relational;
 mod rows;
+mod saved;
 mod serving;
 mod session;
 mod settings;

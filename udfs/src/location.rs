@@ -60,19 +60,23 @@ impl Location {
         Ok(Removal(self.store(context)?, self.path.clone()))
     }
 
+    /// The file's size, if it exists.
+    pub async fn size(&self, context: &TaskContext) -> Result<Option<usize>> {
+        match self.store(context)?.head(&self.path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found.map_err(|cause| self.failed("read", cause))?.size as usize)),
+        }
+    }
+
     /// The file's size and first bytes, if it exists.
     pub async fn peek(&self, bytes: usize, context: &TaskContext) -> Result<Option<(usize, Bytes)>> {
-        let store = self.store(context)?;
-        let size = match store.head(&self.path).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found.map_err(|cause| self.failed("read", cause))?.size,
-        };
+        let Some(size) = self.size(context).await? else { return Ok(None) };
         let start = if size == 0 {
             Ok(Bytes::new())
         } else {
-            store.get_range(&self.path, 0..size.min(bytes as u64)).await
+            self.store(context)?.get_range(&self.path, 0..size.min(bytes) as u64).await
         };
-        Ok(Some((size as usize, start.map_err(|cause| self.failed("read", cause))?)))
+        Ok(Some((size, start.map_err(|cause| self.failed("read", cause))?)))
     }
 
     pub async fn read(&self, context: &TaskContext) -> Result<Bytes> {

@@ -10,7 +10,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use futures::TryStreamExt;
 use tabpfn_engine::Fit;
 
-use crate::compute::reserve;
+use crate::memory::reserve;
 
 /// Holds the rows, with room to encode them.
 pub(crate) async fn collect(

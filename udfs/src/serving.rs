@@ -10,7 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use tabpfn_engine::Model;
 
 use crate::call::Call;
-use crate::compute::at_planning;
+use crate::errors::at_planning;
 use crate::fitting::add_features;
 use crate::plan::{ModelSource, Scorer, Trainer, scoring};
 use crate::session::{Kept, TabPfn};

@@ -39,7 +39,7 @@ impl Kept {
     /// `memory` covered the work that made the model, which began at `started`. It now covers the model alone.
     pub fn new(model: Model, memory: MemoryReservation, started: Instant) -> Self {
         memory.resize(model.bytes());
-        let seconds = started.elapsed().as_secs_f64();
+        let seconds = started.elapsed().as_millis() as f64 / 1e3;
         Self { model: Arc::new(model), seconds, shelved: Default::default(), _memory: memory }
     }
 }
@@ -54,15 +54,16 @@ pub enum Progress {
     Predicting(usize),
 }
 
-/// A fit, or one partition's predictions.
+/// Work in progress, such as a fit or one partition's predictions.
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
     pub job: Job,
-    /// `None` for a fit.
+    /// `None` unless it scores rows.
     pub predicted: Option<AtomicUsize>,
 }
 
 /// Cancels its activity when the query that holds it is dropped.
+#[derive(Default)]
 pub(crate) struct Running(pub Arc<Activity>);
 
 impl Drop for Running {
@@ -91,7 +92,15 @@ impl TabPfn {
         self.activities.lock().iter().filter_map(Weak::upgrade).map(report).collect()
     }
 
-    pub(crate) fn start(&self, activity: Activity) -> Running {
+    pub(crate) fn start(&self) -> Running {
+        self.list(Activity::default())
+    }
+
+    pub(crate) fn start_predicting(&self) -> Running {
+        self.list(Activity { predicted: Some(0.into()), ..Activity::default() })
+    }
+
+    fn list(&self, activity: Activity) -> Running {
         let (activity, mut activities) = (Arc::new(activity), self.activities.lock());
         activities.retain(|earlier| earlier.strong_count() > 0);
         activities.push(Arc::downgrade(&activity));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::catalog::{SchemaProvider, Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource, lit};
@@ -78,19 +78,25 @@ impl TableFunctionImpl for Lookup {
         let [datafusion::logical_expr::Expr::Literal(name, _)] = call.exprs() else {
             return plan_err!("{LOOKUP_FUNCTION} takes a table's name");
         };
-        let defaults = &call.session().config_options().catalog;
-        let table = TableReference::from(name.to_string())
-            .resolve(&defaults.default_catalog, &defaults.default_schema);
-        let catalog = call.session().catalog_list().catalog(&table.catalog);
         // Planning cannot wait, so files and remote catalogs are left to DataFusion's own look-up.
-        let schema =
-            catalog.and_then(|catalog| catalog.schema(&table.schema)).filter(|s| s.table_exist(&table.table));
+        let place = locate(name.to_string().into(), call.session())
+            .filter(|(schema, table)| schema.table_exist(table));
         let found =
-            schema.and_then(|schema| schema.table(&table.table).now_or_never()).transpose()?.flatten();
+            place.and_then(|(schema, table)| schema.table(&table).now_or_never()).transpose()?.flatten();
         found.ok_or_else(|| {
             plan_datafusion_err!(
                 "table {name} not found; for a file or a remote catalog write (SELECT * FROM {name})"
             )
         })
     }
+}
+
+/// The schema that a table would be in, and its name there.
+pub(crate) fn locate(
+    table: TableReference,
+    session: &dyn Session,
+) -> Option<(Arc<dyn SchemaProvider>, Arc<str>)> {
+    let defaults = &session.config_options().catalog;
+    let full = table.resolve(&defaults.default_catalog, &defaults.default_schema);
+    Some((session.catalog_list().catalog(&full.catalog)?.schema(&full.schema)?, full.table))
 }

@@ -9,7 +9,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tabpfn_engine::Weights;
 use tokio::sync::Mutex;
 
-use crate::compute::at_execution;
+use crate::errors::at_execution;
 
 /// How many sets of weights stay loaded. Those of existing models stay in memory in any case.
 const KEPT: usize = 2;

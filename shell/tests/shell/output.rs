@@ -25,6 +25,8 @@ fn lists_and_maps_print_in_csv_and_json() {
     let sql = "SELECT [1, 2] AS list, MAP {0: 0.25, 1: 0.75} AS map";
     print("csv", sql).prints("list,map\n\"[1, 2]\",\"{0: 0.25, 1: 0.75}\"\n");
     print("json", sql).prints("[{\"list\":[1,2],\"map\":{\"0\":0.25,\"1\":0.75}}]\n");
+    print("json", "SELECT [named_struct('p', map([1], [2]))] AS deep")
+        .prints("[{\"deep\":[{\"p\":{\"1\":2}}]}]\n");
 }
 
 #[test]

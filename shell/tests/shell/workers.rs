@@ -122,11 +122,11 @@ fn a_worker_that_is_killed_in_a_query_costs_no_row() {
     );
 }
 
-/// A coordinator in the middle of a query, with a second one to come and its model in the folder `store`.
-fn at_work(folder: &Folder, worker: &Worker) -> Child {
+/// A coordinator in the middle of a query, with others to come and its model in the folder `store`.
+fn at_work(folder: &Folder, worker: &Worker, then: &str) -> Child {
     let long =
         "SELECT id, probability FROM tabpfn_predict('kind', (SELECT * FROM t, generate_series(1, 20)))";
-    let mut shell = coordinator(folder, &[worker], &format!("{MODELS}; {long}; {PREDICT}"));
+    let mut shell = coordinator(folder, &[worker], &format!("{MODELS}; {long}; {then}"));
     let mut shell = shell.args(["--model-store", "store"]).stdout(Stdio::piped()).spawn().unwrap();
     shell.stdout.as_mut().unwrap().read_exact(&mut [0; SOME_TASKS_BYTES]).unwrap();
     shell
@@ -140,7 +140,7 @@ fn stored(folder: &Folder) -> Vec<PathBuf> {
 fn a_worker_reads_a_model_once_and_the_store_is_left_empty() {
     let folder = Folder::new();
     let worker = Worker::start(folder.shell(), &[]);
-    let shell = at_work(&folder, &worker);
+    let shell = at_work(&folder, &worker, PREDICT);
     let [model] = &stored(&folder)[..] else { panic!("{:?}", stored(&folder)) };
     std::fs::write(model, "spoilt").unwrap();
     assert!(shell.wait_with_output().unwrap().status.success());
@@ -148,11 +148,26 @@ fn a_worker_reads_a_model_once_and_the_store_is_left_empty() {
 }
 
 #[test]
+fn a_model_that_vanishes_from_the_store_is_written_again() {
+    let folder = Folder::new();
+    let worker = Worker::start(folder.shell(), &[]);
+    // The worker keeps 16 models, so these make it forget the first.
+    let others = (0..16).map(|seed| {
+        format!("SELECT max(prediction) FROM tabpfn_predict(few, t, target => 'low', estimators => 1, seed => {seed})")
+    });
+    let then = format!("{}; {PREDICT}", Vec::from_iter(others).join("; "));
+    let shell = at_work(&folder, &worker, &then);
+    stored(&folder).into_iter().try_for_each(std::fs::remove_file).unwrap();
+    let run = Run::from(shell.wait_with_output().unwrap());
+    assert!(run.stdout.ends_with(&alone(&folder, &format!("{MODELS}; {PREDICT}"))), "{}", run.stderr);
+}
+
+#[test]
 #[cfg(unix)]
 fn a_shell_that_is_told_to_stop_empties_the_store() {
     let folder = Folder::new();
     let worker = Worker::start(folder.shell(), &[]);
-    let mut shell = at_work(&folder, &worker);
+    let mut shell = at_work(&folder, &worker, PREDICT);
     assert_eq!(stored(&folder).len(), 1);
     Command::new("sh").args(["-c", &format!("kill {}", shell.id())]).status().unwrap();
     assert_eq!((shell.wait().unwrap().code(), stored(&folder).len()), (Some(143), 0));

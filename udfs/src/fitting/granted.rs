@@ -5,7 +5,9 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use tabpfn_engine::{Error, Fit, Job};
 
-use crate::compute::{at_execution, compute, reserve};
+use crate::compute::compute;
+use crate::errors::at_execution;
+use crate::memory::reserve;
 use crate::session::Running;
 
 /// A fit whose memory is granted.

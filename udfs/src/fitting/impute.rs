@@ -11,8 +11,9 @@ use tabpfn_engine::{FitOptions, Impute};
 
 use super::{Granted, exclude_keys, options};
 use crate::call::Call;
-use crate::compute::{at_execution, at_planning, compute};
-use crate::session::{Activity, TabPfn};
+use crate::compute::compute;
+use crate::errors::{at_execution, at_planning};
+use crate::session::TabPfn;
 
 /// Each column is a target in turn, so none of these could suit them all.
 const OF_ONE_TARGET: [&str; 5] = ["target", "task", "positive", "balance", "tune"];
@@ -54,10 +55,9 @@ impl Imputing {
         let mut columns = data.columns().to_vec();
         let work = Arc::new((impute, data));
         let own = work.clone();
-        let incomplete =
-            compute(&tabpfn.start(Activity::default()), move |job| own.0.incomplete(&own.1, job)).await?;
+        let incomplete = compute(&tabpfn.start(), move |job| own.0.incomplete(&own.1, job)).await?;
         for position in incomplete {
-            let (running, own) = (tabpfn.start(Activity::default()), work.clone());
+            let (running, own) = (tabpfn.start(), work.clone());
             let filling = compute(&running, move |job| own.0.plan(&own.1, position, job)).await?;
             let memory = MemoryConsumer::new("TabPFN model").register(context.memory_pool());
             let granted = Granted::new(filling.bytes(), filling, memory, running, context)?;

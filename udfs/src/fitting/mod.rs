@@ -19,11 +19,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use tabpfn_engine::{Fit, FitOptions, Selection, Task};
 
 use crate::call::Call;
-use crate::compute::{at_planning, compute};
+use crate::compute::compute;
+use crate::errors::at_planning;
 use crate::rows::collect;
-use crate::session::{Activity, Kept, Running, TabPfn};
+use crate::session::{Kept, Running, TabPfn};
 pub(crate) use granted::Granted;
 pub(crate) use impute::Imputing;
+pub(crate) use options::parse_shared;
 use related::Related;
 pub(crate) use related::add_features;
 pub(crate) use uplift::UpliftFitting;
@@ -133,7 +135,7 @@ impl Fitting {
         rows: SendableRecordBatchStream,
         context: &TaskContext,
     ) -> Result<Granted> {
-        let running = tabpfn.start(Activity::default());
+        let running = tabpfn.start();
         let (rows, options, chosen) = self.read(tabpfn, rows, context).await?;
         let mut fit = rows.plan(options, &running).await?;
         if let Some(related) = &self.related {
@@ -150,7 +152,7 @@ impl Fitting {
         tabpfn: &TabPfn,
         rows: SendableRecordBatchStream,
         context: &TaskContext,
-    ) -> Result<(Arc<Rows>, FitOptions, Option<usize>)> {
+    ) -> Result<(Arc<TrainingRows>, FitOptions, Option<usize>)> {
         let mut options = self.options.clone();
         options.weights = tabpfn.weights.open(&self.weights, context).await?;
         let field = |(field, planned): (&Arc<Field>, &Arc<Field>)| match field.data_type().is_null() {
@@ -161,7 +163,7 @@ impl Fitting {
             rows.schema().fields().iter().zip(self.table.fields()).map(field).collect::<Vec<_>>(),
         );
         let memory = MemoryConsumer::new("TabPFN model").register(context.memory_pool());
-        let rows = Arc::new(Rows { batches: collect(rows, &memory, context).await?, schema, memory });
+        let rows = Arc::new(TrainingRows { batches: collect(rows, &memory, context).await?, schema, memory });
         self.related.iter().for_each(|related| related.exclude_unused(&mut options));
 
         let mut chosen = None;
@@ -183,13 +185,13 @@ fn exclude_keys(options: &mut FitOptions, call: &mut Call, tabpfn: &TabPfn, rows
 }
 
 /// The training rows. They travel with the work, so their memory is reserved for as long as it is held.
-struct Rows {
+struct TrainingRows {
     schema: Schema,
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
 }
 
-impl Rows {
+impl TrainingRows {
     async fn plan(self: &Arc<Self>, options: FitOptions, running: &Running) -> Result<Fit> {
         let rows = self.clone();
         compute(running, move |job| Fit::plan(&rows.schema, &rows.batches, &options, job)).await
@@ -208,7 +210,7 @@ impl Rows {
             let mut trial = options.clone();
             trial.exclude.extend_from_slice(&deeper);
             (trial.tune, trial.thinking) = (None, None);
-            let running = tabpfn.start(Activity::default());
+            let running = tabpfn.start();
             let fit = self.plan(trial, &running).await?;
             let granted = Granted::new(fit.bytes(), fit, self.memory.new_empty(), running, context)?;
             let (loss, _) = granted.run(|fit, job| fit.validation_loss(job)).await?;

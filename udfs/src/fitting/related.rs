@@ -10,7 +10,7 @@ use tabpfn_engine::{Attachment, Fit, FitOptions, copy_rows, listed};
 use tabpfn_relational::Instant;
 
 use crate::call::{Call, CountOrAuto};
-use crate::compute::at_execution;
+use crate::errors::at_execution;
 use crate::relational::Flattening;
 use crate::session::TabPfn;
 

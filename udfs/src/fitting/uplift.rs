@@ -7,8 +7,9 @@ use tabpfn_engine::{MetaLearner, UpliftFit, UpliftOptions};
 
 use super::{Fitting, Granted};
 use crate::call::{Call, Label};
-use crate::compute::{at_planning, compute};
-use crate::session::{Activity, TabPfn};
+use crate::compute::compute;
+use crate::errors::at_planning;
+use crate::session::TabPfn;
 
 #[derive(Debug)]
 pub(crate) struct UpliftFitting {
@@ -41,7 +42,7 @@ impl UpliftFitting {
         rows: SendableRecordBatchStream,
         context: &TaskContext,
     ) -> Result<Granted<UpliftFit>> {
-        let (running, uplift) = (tabpfn.start(Activity::default()), self.options.clone());
+        let (running, uplift) = (tabpfn.start(), self.options.clone());
         let (rows, options, _) = self.fitting.read(tabpfn, rows, context).await?;
         let memory = rows.memory.new_empty();
         let fit = compute(&running, move |job| {

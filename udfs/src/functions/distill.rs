@@ -12,9 +12,11 @@ use tabpfn_engine::{Distill, DistillOptions, Fidelity, StudentKind};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{at_execution, at_planning, compute, reserve_advising};
+use crate::compute::compute;
+use crate::errors::{at_execution, at_planning};
+use crate::memory::reserve_advising;
 use crate::plan::{Command, command};
-use crate::session::{Activity, Kept, TabPfn};
+use crate::session::{Kept, TabPfn};
 
 pub(super) const DISTILL: Function =
     Function { name: "tabpfn_distill", usage: "tabpfn_distill('student', 'teacher')", plan };
@@ -61,7 +63,7 @@ impl Distilling {
             ("checked_rows", count(|fidelity| fidelity.checked_rows), false),
             ("fidelity", number(|(fidelity, _)| fidelity.r2), true),
             ("agreement", number(|(fidelity, _)| fidelity.agreement), true),
-            ("seconds", number(|(_, seconds)| Some((seconds * 1e3).round() / 1e3)), false),
+            ("seconds", number(|(_, seconds)| Some(seconds)), false),
         ])?)
     }
 }
@@ -81,7 +83,7 @@ impl Command for Distilling {
         let (started, teacher, options) = (Instant::now(), self.tabpfn.get(&self.teacher)?, self.options);
         let needed = Distill::plan(&teacher.model, &options).map_err(at_execution)?.bytes();
         let memory = reserve_advising("distilling", needed, "lower rows", context)?;
-        let running = self.tabpfn.start(Activity::default());
+        let running = self.tabpfn.start();
         let work = move |job: &_| Ok((Distill::plan(&teacher.model, &options)?.run(job)?, memory));
         let ((model, fidelity), memory) = compute(&running, work).await?;
         let kept = Kept::new(model, memory, started);

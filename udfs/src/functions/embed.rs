@@ -14,9 +14,10 @@ use tabpfn_engine::{Job, Model, Weights, embedding_field};
 use super::Function;
 use super::evaluate::folds;
 use crate::call::Call;
-use crate::compute::{at_planning, reserve_for};
+use crate::errors::at_planning;
 use crate::fitting::Fitting;
-use crate::plan::{Command, Scorer, check_names, command};
+use crate::memory::reserve_for;
+use crate::plan::{Command, Scorer, USE_A_PREFIX, check_names, command};
 use crate::rows::collect_one;
 use crate::serving::{Serving, without};
 use crate::session::TabPfn;
@@ -71,7 +72,7 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         }
     };
     let fields = Fields::from(vec![embedding_field(&prefix, width)]);
-    check_names(&data, &fields)?;
+    check_names(&data, &fields, USE_A_PREFIX)?;
     let schema = Arc::new(Schema::new([&data.schema().fields()[..], &fields[..]].concat()));
     let added = own..data.schema().fields().len();
     let embed = OutOfFold { tabpfn: tabpfn.clone(), fitting, folds, width, field: fields[0].clone() };

@@ -12,12 +12,14 @@ use tabpfn_engine::{EvaluateOptions, FOLDS, Score, check_folds};
 use super::Function;
 use super::predict::POINTS;
 use crate::call::Call;
-use crate::compute::{at_planning, compute, reserve_for};
+use crate::compute::compute;
+use crate::errors::at_planning;
 use crate::fitting::{Fitting, UpliftFitting};
+use crate::memory::reserve_for;
 use crate::plan::{Command, command};
 use crate::rows::collect_one;
 use crate::serving::{Named, Serving};
-use crate::session::{Activity, TabPfn};
+use crate::session::TabPfn;
 
 pub(super) const EVALUATE: Function = Function {
     name: "tabpfn_evaluate",
@@ -118,7 +120,7 @@ impl Command for Evaluate {
             Subject::Kept(named) => {
                 let (kept, (rows, held)) = (named.current(&self.tabpfn)?, collect_one(rows, context).await?);
                 let memory = reserve_for("evaluating", kept.model.predict_bytes(rows.num_rows()), context)?;
-                compute(&self.tabpfn.start(Activity::default()), move |job| {
+                compute(&self.tabpfn.start(), move |job| {
                     let _held = (held, memory);
                     kept.model.evaluate(job, &rows, &options)
                 })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
@@ -16,13 +16,15 @@ use tabpfn_relational::Span;
 
 use super::Function;
 use super::predict::POINTS;
-use crate::call::{Call, Constant, CountOrAuto, number};
-use crate::compute::{at_planning, compute, reserve_advising};
+use crate::call::{Call, Constant, number};
+use crate::compute::compute;
+use crate::errors::at_planning;
+use crate::fitting::parse_shared;
+use crate::memory::reserve_advising;
 use crate::plan::{Command, command};
 use crate::rows::collect;
-use crate::session::{Activity, TabPfn};
+use crate::session::TabPfn;
 use crate::spread;
-use crate::tables::plan_table;
 
 pub(super) const FORECAST: Function = Function {
     name: "tabpfn_forecast",
@@ -43,10 +45,7 @@ struct Forecasting {
 
 fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
     let (data, options) = (call.table()?, options(&mut call)?);
-    let future = call.option("future")?.map(|Table(table)| plan_table(table, call.context())).transpose()?;
-    if future.iter().any(|future| !future.all_out_ref_exprs().is_empty()) {
-        return plan_err!("future cannot refer to the outer query; join inside it instead");
-    }
+    let future = call.table_option("future")?;
     let weights = call.weights()?;
     call.finish()?;
 
@@ -73,14 +72,7 @@ fn options(call: &mut Call) -> Result<ForecastOptions> {
     output.point = call.choice("point", &POINTS)?;
     output.prefix = call.option("prefix")?.unwrap_or_default();
 
-    let (fit, settings) = (&mut options.fit, call.settings());
-    fit.features = call.option("features")?;
-    fit.exclude = call.option("exclude")?.unwrap_or_default();
-    fit.categorical = call.option("categorical")?.unwrap_or_default();
-    fit.estimators = call.option("estimators")?.map_or(settings.estimators, |CountOrAuto(count)| count);
-    fit.seed = call.option::<usize>("seed")?.unwrap_or_default() as u64;
-    fit.max_context_rows = call.option("max_context_rows")?;
-    (fit.precision, fit.device) = (settings.precision, settings.device);
+    parse_shared(call, &mut options.fit)?;
     Ok(options)
 }
 
@@ -111,7 +103,7 @@ impl Command for Forecasting {
         }
 
         // Reservations travel with the work, which may outlive a dropped query by a moment.
-        let running = self.tabpfn.start(Activity::default());
+        let running = self.tabpfn.start();
         let (forecast, held, tables, options) = compute(&running, move |job| {
             Ok((Forecast::plan(columns, &tables[0], &tables[1], &options, job)?, held, tables, options))
         })
@@ -134,17 +126,6 @@ impl Command for Forecasting {
             answers.map_or_else(|| forecast.run(job), |answers| forecast.table(&answers))
         })
         .await
-    }
-}
-
-/// A table that is given as an option.
-struct Table(Expr);
-
-impl Constant for Table {
-    const EXPECTED: &'static str = "a table's name or a bracketed query";
-
-    fn read(expr: &Expr) -> Option<Self> {
-        Some(Self(expr.clone()))
     }
 }
 

@@ -10,11 +10,13 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{at_planning, compute, reserve_for};
+use crate::compute::compute;
+use crate::errors::at_planning;
+use crate::memory::reserve_for;
 use crate::plan::{Command, command};
 use crate::rows::collect_one;
 use crate::serving::{Named, Serving};
-use crate::session::{Activity, TabPfn};
+use crate::session::TabPfn;
 
 pub(super) const IMPORTANCE: Function =
     Function { name: "tabpfn_importance", usage: "tabpfn_importance('model', data)", plan };
@@ -52,8 +54,7 @@ impl Command for Importance {
         let (kept, trials) = (self.named.current(&self.tabpfn)?, self.trials);
         let (rows, held) = collect_one(inputs.remove(0), context).await?;
         let bytes = kept.model.predict_bytes(kept.model.importance_trials(trials).map_err(at_planning)?);
-        let (memory, running) =
-            (reserve_for("ranking", bytes, context)?, self.tabpfn.start(Activity::default()));
+        let (memory, running) = (reserve_for("ranking", bytes, context)?, self.tabpfn.start());
         let rank = move |job: &_| {
             let _held = (held, memory);
             kept.model.importance(job, &rows, trials)

@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use tabpfn_engine::{Device, Model, SAVED_MODEL_SIGNATURE_BYTES, SavedModel, is_saved_model};
+use tabpfn_engine::{Device, SAVED_MODEL_SIGNATURE_BYTES, is_saved_model};
 
 use super::Function;
 use super::models::summaries;
 use crate::call::Call;
-use crate::compute::{compute, reserve_for};
 use crate::location::Location;
+use crate::memory::reserve_for;
 use crate::plan::{Command, command};
-use crate::session::{Activity, Kept, Running, TabPfn};
+use crate::saved::open_saved;
+use crate::session::{Kept, TabPfn};
 
 pub(super) const LOAD: Function =
     Function { name: "tabpfn_load", usage: "tabpfn_load('model', 'path')", plan };
@@ -70,7 +69,7 @@ impl Command for Load {
         };
         // The file, and the model that is made of it.
         let memory = reserve_for("loading", 2 * size, context)?;
-        let (file, running) = (location.read(context).await?, self.tabpfn.start(Activity::default()));
+        let (file, running) = (location.read(context).await?, self.tabpfn.start());
         let (name, weights) = (location.to_string(), self.weights.as_deref());
         let (model, memory) =
             open_saved(&self.tabpfn, (file, memory), &name, weights, self.device, &running, context).await?;
@@ -78,30 +77,4 @@ impl Command for Load {
         self.tabpfn.insert(&self.model, kept.clone(), self.replace)?;
         summaries(&[(self.model.clone(), kept)])
     }
-}
-
-/// Makes a model of the `file` from `source`. `weights` says where external ones are, if not where they were.
-/// The reservation travels with the work, which may outlive a dropped query by a moment.
-pub(crate) async fn open_saved(
-    tabpfn: &TabPfn,
-    (file, memory): (Bytes, MemoryReservation),
-    source: &str,
-    weights: Option<&str>,
-    device: Device,
-    running: &Running,
-    context: &TaskContext,
-) -> Result<(Model, MemoryReservation)> {
-    let saved = compute(running, move |_| SavedModel::read(file)).await;
-    let saved = saved.map_err(|cause| exec_datafusion_err!("'{source}': {}", cause.message()))?;
-    let weights = match saved.external_weights() {
-        None => None,
-        Some(name) => Some(tabpfn.weights.open(weights.unwrap_or(name), context).await.map_err(|cause| {
-            let cause = cause.message();
-            exec_datafusion_err!(
-                "the model needs the weights '{name}'; put them there, or load it with weights => 'where they are': \
-                 {cause}"
-            )
-        })?),
-    };
-    compute(running, move |_| Ok((saved.open(weights, device)?, memory))).await
 }

@@ -29,11 +29,10 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 use crate::call::Call;
-use crate::compute::blame;
+use crate::errors::blame;
 use crate::session::TabPfn;
 use crate::settings::Settings;
 pub(crate) use explain::Explain;
-pub(crate) use load::open_saved;
 pub(crate) use predict::Predict;
 
 struct Function {

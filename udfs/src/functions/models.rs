@@ -45,7 +45,7 @@ pub(super) fn summaries(models: &[(String, Arc<Kept>)]) -> Result<RecordBatch> {
             as ArrayRef
     };
     let bytes = models.iter().map(|(_, kept)| kept.model.bytes() as i64);
-    let seconds = models.iter().map(|(_, kept)| (kept.seconds * 1e3).round() / 1e3);
+    let seconds = models.iter().map(|(_, kept)| kept.seconds);
     Ok(RecordBatch::try_from_iter_with_nullable([
         (
             "model",

@@ -12,7 +12,7 @@ use tabpfn_engine::{Fit, Job, Model, Point, PredictOptions, Task};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{at_execution, at_planning};
+use crate::errors::{at_execution, at_planning};
 use crate::fitting::Fitting;
 use crate::plan::{Ready, Scorer, Trainer, WithModel};
 use crate::serving::{OneCall, Serving};

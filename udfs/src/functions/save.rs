@@ -11,10 +11,11 @@ use tabpfn_engine::{SAVED_MODEL_SIGNATURE_BYTES, is_saved_model};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{compute, reserve_for};
+use crate::compute::compute;
 use crate::location::Location;
+use crate::memory::reserve_for;
 use crate::plan::{Command, command};
-use crate::session::{Activity, TabPfn};
+use crate::session::TabPfn;
 
 pub(super) const SAVE: Function =
     Function { name: "tabpfn_save", usage: "tabpfn_save('model', 'path')", plan };
@@ -73,7 +74,7 @@ impl Command for Save {
         }
         // The model's tensors in their portable form, and then the file.
         let memory = reserve_for("saving", 2 * kept.model.bytes(), context)?;
-        let running = self.tabpfn.start(Activity::default());
+        let running = self.tabpfn.start();
         let (file, _memory) = compute(&running, move |_| Ok((kept.model.to_bytes()?, memory))).await?;
         let bytes = file.len();
         location.write(file.into(), context).await?;

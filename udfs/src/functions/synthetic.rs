@@ -12,7 +12,8 @@ use tabpfn_pretrain::{Shape, Task};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::{compute, reserve_advising};
+use crate::compute::compute;
+use crate::memory::reserve_advising;
 use crate::plan::{Command, command};
 use crate::session::{Running, TabPfn};
 
@@ -59,7 +60,7 @@ impl Command for Synthetic {
         // The table as Arrow columns is smaller than what drawing it takes.
         let memory = reserve_advising("the table", shape.bytes(), "ask for fewer rows or features", context)?;
         let draw = move |_: &_| Ok((table(Task::draw(shape, seed), schema), memory));
-        compute(&Running(Arc::default()), draw).await?.0
+        compute(&Running::default(), draw).await?.0
     }
 }
 

@@ -13,7 +13,7 @@ use tabpfn_engine::{Job, Uplift};
 
 use super::Function;
 use crate::call::Call;
-use crate::compute::at_execution;
+use crate::errors::at_execution;
 use crate::fitting::{Fitting, UpliftFitting};
 use crate::plan::{Ready, Trainer};
 use crate::serving::OneCall;

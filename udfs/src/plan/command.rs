@@ -9,9 +9,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchemaRef, Result, ToDFSchema};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
-};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{
@@ -23,7 +21,7 @@ use datafusion::physical_plan::{
 };
 
 use super::Fixed;
-use crate::compute::blame;
+use crate::errors::blame;
 use crate::functions::check_allowed;
 use crate::settings::Settings;
 
@@ -59,13 +57,7 @@ pub(crate) fn command(
         inputs,
     };
     let plan = LogicalPlan::Extension(Extension { node: Arc::new(node) });
-    // DataFusion pushes a filter with no columns, such as `random() < 0.5`, into any node's inputs.
-    // Only a limit stops it.
-    if reads_tables {
-        LogicalPlanBuilder::from(plan).limit(0, Some(i32::MAX as usize))?.build()
-    } else {
-        Ok(plan)
-    }
+    if reads_tables { super::fenced(plan) } else { Ok(plan) }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode};
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
@@ -25,7 +25,7 @@ use reading::ReadingNode;
 pub(crate) use reading::{Batches, Reader, Rows, reading};
 pub(crate) use scorer::{Ready, Scorer, Trainer, WithModel};
 use scoring::ScoringNode;
-pub(crate) use scoring::{ModelSource, check_names, scoring};
+pub(crate) use scoring::{ModelSource, USE_A_PREFIX, check_names, scoring};
 
 #[derive(Debug)]
 pub(crate) struct Planner;
@@ -117,4 +117,10 @@ pub(crate) fn display(
         }
         _ => write!(f, "{node}: {function}({arguments})"),
     }
+}
+
+/// DataFusion pushes a filter with no columns, such as `random() < 0.5`, into any node's inputs. Only a limit
+/// stops it.
+fn fenced(plan: LogicalPlan) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::from(plan).limit(0, Some(isize::MAX as usize >> 1))?.build()
 }

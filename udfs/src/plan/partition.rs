@@ -14,7 +14,9 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 
 use super::scorer::Ready;
-use crate::compute::{blame, compute, reserve_for};
+use crate::compute::compute;
+use crate::errors::blame;
+use crate::memory::reserve_for;
 use crate::session::Running;
 use crate::spread::{ModelTasks, spawned};
 

@@ -11,15 +11,13 @@ use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, DFSchemaRef, Result, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
-};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
 
 use super::Fixed;
 use super::reading_exec::ReadingExec;
-use crate::compute::blame;
+use crate::errors::blame;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -63,12 +61,7 @@ pub(crate) fn reading(
     let node = ReadingNode::new(call, input)?;
     let open = node.supports_limit_pushdown();
     let plan = LogicalPlan::Extension(Extension { node: Arc::new(node) });
-    // As for a command, only a limit stops every filter.
-    if open {
-        Ok(plan)
-    } else {
-        LogicalPlanBuilder::from(plan).limit(0, Some(isize::MAX as usize >> 1))?.build()
-    }
+    if open { Ok(plan) } else { super::fenced(plan) }
 }
 
 #[derive(Debug)]

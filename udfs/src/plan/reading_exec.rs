@@ -20,7 +20,7 @@ use futures::{TryFutureExt, TryStreamExt};
 
 use super::Fixed;
 use super::reading::{ReadingCall, Rows};
-use crate::compute::blame;
+use crate::errors::blame;
 
 #[derive(Debug)]
 pub(super) struct ReadingExec {

@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::Fixed;
 use super::scorer::{Scorer, Trainer, WithModel};
 use super::scoring_exec::{Provider, ScoringExec};
-use crate::compute::blame;
+use crate::errors::blame;
 use crate::serving::Named;
 use crate::session::TabPfn;
 
@@ -35,7 +35,7 @@ pub(crate) fn scoring(
     data: LogicalPlan,
     fields: Fields,
 ) -> Result<LogicalPlan> {
-    check_names(&data, &fields)?;
+    check_names(&data, &fields, USE_A_PREFIX)?;
     let (function, repeats_rows) = match &source {
         ModelSource::Kept(_, scorer) => (scorer.function(), scorer.repeats_rows()),
         ModelSource::Fitted { trainer, .. } => (trainer.function(), false),
@@ -46,13 +46,13 @@ pub(crate) fn scoring(
     }))
 }
 
+pub(crate) const USE_A_PREFIX: &str = "add prefix => 'p_' to rename the new ones";
+
 /// Refuses new columns that are named like those of `data`.
-pub(crate) fn check_names(data: &LogicalPlan, fields: &Fields) -> Result<()> {
-    let taken = |name: &str| data.schema().fields().iter().any(|field| field.name() == name);
-    match fields.iter().map(|field| field.name()).find(|name| taken(name)) {
-        Some(name) => {
-            plan_err!("the data already has a column '{name}'; add prefix => 'p_' to rename the new ones")
-        }
+pub(crate) fn check_names(data: &LogicalPlan, fields: &Fields, advice: &str) -> Result<()> {
+    let taken: HashSet<_> = data.schema().fields().iter().map(|field| field.name()).collect();
+    match fields.iter().map(|field| field.name()).find(|name| taken.contains(name)) {
+        Some(name) => plan_err!("the data already has a column '{name}'; {advice}"),
         None => Ok(()),
     }
 }

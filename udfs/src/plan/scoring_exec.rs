@@ -23,8 +23,7 @@ use super::Fixed;
 use super::partition::Partition;
 use super::scorer::{Ready, Trainer, WithModel};
 use super::scoring::ScoringCall;
-use crate::compute::{at_execution, blame};
-use crate::session::Activity;
+use crate::errors::{at_execution, blame};
 use crate::spread::ModelTasks;
 
 #[derive(Clone, Debug)]
@@ -171,7 +170,7 @@ impl ExecutionPlan for ScoringExec {
         let start = async move {
             let ready = this.ready(&context, &fit_time).await?;
             let scoring = Partition {
-                running: this.call.tabpfn.start(Activity { predicted: Some(0.into()), ..Default::default() }),
+                running: this.call.tabpfn.start_predicting(),
                 tasks: ready.with_model().and_then(|ready| ModelTasks::new(&this.call.tabpfn, ready)),
                 schema: this.schema(),
                 function: this.call.function,

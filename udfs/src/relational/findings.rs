@@ -4,7 +4,7 @@ use tabpfn_engine::listed;
 use tabpfn_relational::{Feature, Kind, Levels, Unseen};
 
 use super::Flattening;
-use super::flattening::refused;
+use crate::errors::refused;
 
 /// The most levels of one category that a fit chooses.
 const OPEN_LEVELS: usize = 6;
@@ -22,7 +22,11 @@ impl Flattening {
     /// Adds shares of the commonest levels of each category that has none declared. They depend on the whole
     /// of the data, so they suit only a fit, which keeps them.
     pub fn with_open_levels(self) -> datafusion::common::Result<Self> {
-        Ok(Self { plan: self.plan.with_open_levels(OPEN_LEVELS).map_err(refused)?, ..self })
+        Ok(Self {
+            plan: self.plan.with_open_levels(OPEN_LEVELS).map_err(refused)?,
+            wants_findings: true,
+            ..self
+        })
     }
 
     /// Keeps the levels that the training rows were flattened with, and returns the features that got none.

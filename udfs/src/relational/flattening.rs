@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{cast, concat_batches, filter_record_batch};
-use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema as Fields};
-use datafusion::common::{DataFusionError, Result, TableReference, plan_err};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema as ArrowSchema};
+use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use super::findings::Findings;
 use super::windows::HORIZON_NOTE;
 use super::{Snapshot, TableName, lineage};
 use crate::call::Call;
-use crate::compute::at_planning;
+use crate::errors::{at_planning, refused};
 use crate::session::TabPfn;
 
 const DEFAULT_DEPTH: usize = 2;
@@ -38,12 +38,15 @@ pub(crate) struct Flattening {
     pub key: Vec<String>,
     pub time: Option<String>,
     /// Set if past labels are features.
-    pub(super) target: Option<String>,
+    #[serde(rename = "target")]
+    pub(super) past_label: Option<String>,
     pub as_of: Option<Instant>,
     /// The columns that were taken out of the tables because they hold the label.
     #[serde(skip)]
     pub(super) label_columns: Vec<String>,
-    /// Filled in by a run of [`Self::training`].
+    #[serde(skip)]
+    pub(super) wants_findings: bool,
+    /// Filled in by a run of [`Self::training`], if they are wanted.
     #[serde(skip)]
     pub(super) findings: Arc<Mutex<Findings>>,
 }
@@ -63,10 +66,6 @@ pub(crate) fn plan_features(
     let settings = Settings { entity: 0, depth, primitives, horizon, max_features };
     let (plan, skipped) = Plan::new(Schema::new(snapshot.tables), settings).map_err(refused)?;
     Ok((plan, [snapshot.skipped, skipped].concat()))
-}
-
-pub(super) fn refused(error: tabpfn_relational::Error) -> DataFusionError {
-    DataFusionError::Plan(error.to_string())
 }
 
 impl Flattening {
@@ -138,9 +137,10 @@ impl Flattening {
             tables,
             key,
             time,
-            target: history,
+            past_label: history,
             as_of,
             label_columns,
+            wants_findings: false,
             findings: Arc::default(),
         }))
     }
@@ -170,7 +170,7 @@ impl Flattening {
     }
 
     /// The positions of the key, time and label among the training rows' columns.
-    pub(super) fn history_columns(&self, schema: &Fields) -> Result<BTreeSet<usize>> {
+    pub(super) fn history_columns(&self, schema: &ArrowSchema) -> Result<BTreeSet<usize>> {
         let labels = &self.plan.schema().tables()[self.tables.len()..];
         let keys = labels.iter().flat_map(|table| &table.foreign_keys).flat_map(|key| &key.columns);
         let values = labels.iter().flat_map(|table| &table.columns).map(|column| &column.name);
@@ -178,8 +178,8 @@ impl Flattening {
     }
 
     /// The key, time and label of the labelled rows, if past labels are features.
-    pub fn history(&self, schema: &Fields, rows: &[RecordBatch]) -> Result<Option<RecordBatch>> {
-        let Some(target) = &self.target else { return Ok(None) };
+    pub fn history(&self, schema: &ArrowSchema, rows: &[RecordBatch]) -> Result<Option<RecordBatch>> {
+        let Some(target) = &self.past_label else { return Ok(None) };
         let columns = Vec::from_iter(self.history_columns(schema)?);
         let labelled = |batch: &RecordBatch| {
             let labels = batch.column(schema.index_of(target)?);

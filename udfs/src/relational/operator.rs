@@ -1,26 +1,22 @@
 //! The operator that adds a [`Flattening`]'s features to rows.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
-use tabpfn_engine::{ColumnIndex, listed};
-use tabpfn_relational::{Database, Error, Flattener, Host, Instant, Kind, Span, instants};
+use tabpfn_relational::{Database, Error, Flattener, Host, Instant, Span, instants};
 
 use super::findings::Findings;
-use super::flattening::refused;
-use super::work::scan;
+use super::scan::scan;
 use super::{Flattening, Work};
-use crate::compute::at_planning;
-use crate::plan::{Batches, Reader, Rows, reading};
+use crate::plan::{Batches, Reader};
 
 /// How far past the end of the data a model without a horizon may predict.
 const DEFAULT_REACH: Span = Span::days(30);
@@ -28,7 +24,7 @@ const DEFAULT_REACH: Span = Span::days(30);
 const BATCH_VALUES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
-enum Use {
+pub(super) enum Use {
     /// Past labels come from the rows themselves.
     Training,
     Predicting {
@@ -39,105 +35,14 @@ enum Use {
 }
 
 #[derive(Clone, Debug)]
-struct Flatten {
-    function: &'static str,
+pub(super) struct Flatten {
+    pub function: &'static str,
     /// With the key and time as these rows spell them.
-    flattening: Arc<Flattening>,
-    usage: Use,
+    pub flattening: Arc<Flattening>,
+    pub usage: Use,
 }
 
 impl Flattening {
-    /// `rows` and their features, with past labels from the rows themselves.
-    pub fn training(&self, function: &'static str, rows: LogicalPlan, prefix: &str) -> Result<LogicalPlan> {
-        self.clone().apply(function, rows, prefix, Use::Training)
-    }
-
-    /// `rows` and their features, with past labels from what [`Self::history`] gave. Rows are independent,
-    /// and one more than a horizon past the end of the data is refused unless there is an `as_of`.
-    pub fn predicting(
-        &self,
-        function: &'static str,
-        rows: LogicalPlan,
-        history: Option<RecordBatch>,
-        as_of: Option<Instant>,
-    ) -> Result<LogicalPlan> {
-        self.plan.check().map_err(refused)?;
-        if self.key.len() != self.plan.schema().tables()[0].primary_key.len() {
-            return plan_err!("the key does not fit the feature plan; fit the model again");
-        }
-        if self.tables.len() + usize::from(history.is_some()) != self.plan.schema().tables().len() {
-            return plan_err!("the label history does not fit the feature plan; fit the model again");
-        }
-        let (index, mut this) = (ColumnIndex::new(rows.schema().fields()), self.clone());
-        let lacks = |names: &[String]| names.iter().any(|name| matches!(index.find(name), Ok(None)));
-        // The entity's own table can be scored, at one time.
-        if lacks(&this.key) {
-            this.key.clone_from(&self.plan.schema().tables()[0].primary_key);
-        }
-        this.time.take_if(|time| as_of.is_some() && lacks(std::slice::from_ref(time)));
-        if lacks(&this.key) || lacks(this.time.as_slice()) {
-            return plan_err!(
-                "the rows need the key and time that the model was fitted with, {}; name them so with AS, or give \
-                 one time with as_of. Their columns are {}",
-                listed(self.key.iter().chain(&self.time)),
-                index.names()
-            );
-        }
-        Self { as_of: as_of.or(self.as_of), ..this }.apply(function, rows, "", Use::Predicting { history })
-    }
-
-    /// As [`Self::predicting`], with past labels from the query `train` that this was parsed for.
-    pub fn predicting_after(
-        &self,
-        function: &'static str,
-        rows: LogicalPlan,
-        train: LogicalPlan,
-    ) -> Result<LogicalPlan> {
-        if self.target.is_none() {
-            return self.predicting(function, rows, None, None);
-        }
-        if !train.get_parameter_names()?.is_empty() {
-            return plan_err!(
-                "with entity and horizon, the training query takes no parameters; call tabpfn_fit first"
-            );
-        }
-        let columns = self.history_columns(train.schema().as_arrow())?;
-        let labels = LogicalPlanBuilder::from(train).select(columns)?.build()?;
-        self.clone().apply(function, rows, "", Use::PredictingAfter(labels.into()))
-    }
-
-    fn apply(
-        mut self,
-        function: &'static str,
-        rows: LogicalPlan,
-        prefix: &str,
-        usage: Use,
-    ) -> Result<LogicalPlan> {
-        let columns = rows.schema().fields();
-        let index = ColumnIndex::new(columns);
-        for name in &mut self.key {
-            *name = columns[index.require("key", name).map_err(at_planning)?].name().clone();
-        }
-        if let Some(name) = &mut self.time {
-            let time = &columns[index.require("time", name).map_err(at_planning)?];
-            check_time(time)?;
-            name.clone_from(time.name());
-        }
-        let fields = self.features().iter().map(|f| f.field().with_name(format!("{prefix}{}", f.name())));
-        let (fields, taken): (Vec<_>, HashSet<_>) =
-            (fields.collect(), columns.iter().map(|c| c.name()).collect());
-        if let Some(clash) = fields.iter().find(|field| taken.contains(field.name())) {
-            return plan_err!(
-                "the data already has a column '{}'; leave it out, or add prefix => 'p_' to tabpfn_flatten",
-                clash.name()
-            );
-        }
-        let target = self.target.as_ref().filter(|_| matches!(usage, Use::Training));
-        let needs = self.key.iter().chain(&self.time).chain(target).cloned().collect();
-        let extended = Rows::Extended { needs, independent: target.is_none() };
-        reading(Flatten { function, flattening: self.into(), usage }, rows, extended, fields.into())
-    }
-
     /// The session's tables that are needed, with their positions and columns.
     fn reads(&self) -> impl Iterator<Item = (usize, Vec<String>)> {
         self.plan
@@ -146,18 +51,6 @@ impl Flattening {
             .take(self.tables.len())
             .enumerate()
             .filter(|(_, columns)| !columns.is_empty())
-    }
-}
-
-/// Refuses a column that could never be read as times.
-pub(crate) fn check_time(field: &Field) -> Result<()> {
-    match (field.name(), field.data_type()) {
-        (_, data_type) if data_type.is_null() || Kind::of(data_type).is_some_and(|k| k != Kind::Number) => {
-            Ok(())
-        }
-        (name, other) => plan_err!(
-            "the time column '{name}' is {other}, not a date or timestamp; convert it with to_timestamp or make_date"
-        ),
     }
 }
 
@@ -198,7 +91,7 @@ impl Reader for Flatten {
                 (rows.boxed(), flattening.history(&labels.schema, &labels.batches)?)
             }
             Use::Predicting { history } => (rows.boxed(), history.clone()),
-            Use::Training if flattening.target.is_none() => (rows.boxed(), None),
+            Use::Training if flattening.past_label.is_none() => (rows.boxed(), None),
             Use::Training => {
                 let all = work.collect(rows).await?;
                 let history = flattening.history(&schema, &all.batches)?;
@@ -227,7 +120,7 @@ impl Reader for Flatten {
             )
         };
         let (flattener, this) = (Arc::new(work.compute(prepare).await?), self.clone());
-        if matches!(self.usage, Use::Training) {
+        if self.is_for_a_fit() {
             *self.flattening.findings.lock() =
                 Findings { levels: flattener.levels().clone(), ..Findings::default() };
         }
@@ -251,6 +144,10 @@ impl Reader for Flatten {
 }
 
 impl Flatten {
+    fn is_for_a_fit(&self) -> bool {
+        matches!(self.usage, Use::Training) && self.flattening.wants_findings
+    }
+
     fn features(
         &self,
         flattener: &Flattener,
@@ -276,7 +173,7 @@ impl Flatten {
             }
         }
         let key = key.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
-        if matches!(self.usage, Use::Training) {
+        if self.is_for_a_fit() {
             // No lock is held while rayon's threads work.
             let mut unseen = std::mem::take(&mut self.flattening.findings.lock().unseen);
             flattener.count_unseen(&key, &times, &mut unseen, host)?;

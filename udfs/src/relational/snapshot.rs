@@ -9,7 +9,7 @@ use tabpfn_engine::{ColumnIndex, listed};
 use tabpfn_relational::{Column, ForeignKey, Kind, Skipped, Table};
 
 use super::{Declaration, Declarations, TableName};
-use crate::compute::at_planning;
+use crate::errors::at_planning;
 
 /// The entity comes first, and the other tables in the order of their names.
 pub(crate) struct Snapshot {

@@ -17,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, stream};
 use tabpfn_relational::{Cut, Database, Error, Host, Instant, Schedule, Schema, Span, Windows};
 
-use super::work::scan;
+use super::scan::scan;
 use super::{Snapshot, TableName, Work};
 use crate::plan::{Batches, Reader, Rows, reading};
 
@@ -48,9 +48,11 @@ struct Cutting {
 /// Plans the windows over those `events` that meet the condition `chosen`, with their `passed` columns.
 pub(crate) fn windows(
     function: &'static str,
-    (snapshot, schema): (Snapshot, Schema),
+    snapshot: Snapshot,
+    schema: Schema,
     schedule: Schedule,
-    (events, chosen): (LogicalPlan, Expr),
+    events: LogicalPlan,
+    chosen: Expr,
     passed: Vec<String>,
 ) -> Result<LogicalPlan> {
     let at = schedule.path[0].0;

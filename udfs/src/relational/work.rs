@@ -4,66 +4,19 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::catalog::Session;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
-use datafusion::common::{Column, DataFusionError, Result, plan_err, resources_datafusion_err};
-use datafusion::datasource::provider_as_source;
+use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
-use tabpfn_engine::{ColumnIndex, Job};
-use tabpfn_relational::{Error, Held, Host, Kind};
+use tabpfn_engine::Job;
+use tabpfn_relational::{Error, Held, Host};
 
-use super::TableName;
-use crate::compute::{at_execution, at_planning, compute};
+use crate::compute::compute;
+use crate::errors::at_execution;
 use crate::session::Running;
-
-/// Plans the `columns` of a table as it is now, under the names that `spec` has for them.
-pub(super) async fn scan(
-    name: &TableName,
-    spec: &tabpfn_relational::Table,
-    columns: &[String],
-    session: &dyn Session,
-) -> Result<LogicalPlan> {
-    let defaults = &session.config_options().catalog;
-    let full = name.0.clone().resolve(&defaults.default_catalog, &defaults.default_schema);
-    let schema =
-        session.catalog_list().catalog(&full.catalog).and_then(|catalog| catalog.schema(&full.schema));
-    let Some(table) = (if let Some(schema) = schema { schema.table(&full.table).await? } else { None })
-    else {
-        return plan_err!("the related table '{name}' does not exist; create a table or view of that name");
-    };
-    let fields = table.schema();
-    let (index, mut selected) = (ColumnIndex::new(fields.fields()), Vec::new());
-    for column in columns {
-        let Some(field) = index.find(column).map_err(at_planning)?.map(|at| fields.field(at)) else {
-            return plan_err!(
-                "the table '{name}' no longer has the column '{column}'; its columns are {}",
-                index.names()
-            );
-        };
-        if let Some(was) = spec.columns.iter().find(|known| &known.name == column)
-            && !still_fits(was, field.data_type())
-        {
-            let was = ["numbers", "text", "dates"][was.kind as usize];
-            return plan_err!(
-                "the column '{name}.{column}' held {was} and is now {}; cast it back in a view, or start over",
-                field.data_type()
-            );
-        }
-        selected.push(Expr::Column(Column::new_unqualified(field.name())).alias(column));
-    }
-    LogicalPlanBuilder::scan(name.0.clone(), provider_as_source(table), None)?.project(selected)?.build()
-}
-
-fn still_fits(column: &tabpfn_relational::Column, now: &DataType) -> bool {
-    let fits =
-        |now| now == column.kind || column.coded || (now, column.kind) == (Kind::Category, Kind::Instant);
-    now.is_null() || Kind::of(now).is_some_and(fits)
-}
 
 /// All the rows of a table.
 pub(crate) struct Table {
@@ -81,7 +34,7 @@ pub(crate) struct Work {
 impl Work {
     pub fn new(context: &TaskContext) -> Self {
         let memory = MemoryConsumer::new("TabPFN related tables").register(context.memory_pool());
-        Self { memory, running: Running(Arc::default()) }
+        Self { memory, running: Running::default() }
     }
 
     pub async fn collect(&self, mut rows: SendableRecordBatchStream) -> Result<Table> {

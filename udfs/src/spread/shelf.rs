@@ -85,7 +85,7 @@ impl Shelf {
 impl Shelved {
     /// A cleaner of temporary files or a bucket's rule may have taken it.
     pub(super) async fn exists(&self, context: &TaskContext) -> Result<bool> {
-        Ok(Location::parse(self.address.url.clone())?.peek(1, context).await?.is_some())
+        Ok(Location::parse(self.address.url.clone())?.size(context).await?.is_some())
     }
 }
 

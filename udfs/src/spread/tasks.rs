@@ -14,7 +14,9 @@ use tokio::sync::OnceCell;
 use super::message::{Address, ForecastHead, Question, Table, Task, write};
 use super::shelf::Content;
 use super::workers::{Round, Workers};
-use crate::compute::{at_execution, compute, reserve_for};
+use crate::compute::compute;
+use crate::errors::at_execution;
+use crate::memory::reserve_for;
 use crate::plan::WithModel;
 use crate::session::{Kept, Running, TabPfn};
 

@@ -14,10 +14,12 @@ use tokio::sync::Mutex;
 
 use super::message::{Address, ForecastHead, Reply, Table, Task, read, write};
 use super::shelf::sha256;
-use crate::compute::{at_execution, compute, reserve_for};
-use crate::functions::open_saved;
+use crate::compute::compute;
+use crate::errors::at_execution;
 use crate::location::Location;
-use crate::session::{Activity, Running, TabPfn};
+use crate::memory::reserve_for;
+use crate::saved::open_saved;
+use crate::session::{Running, TabPfn};
 
 /// The most models and forecasts that stay loaded, where the memory limit allows.
 const MOST_LOADED: usize = 16;
@@ -67,7 +69,7 @@ impl Worker {
             return Ok(Vec::new());
         };
         let mut loaded = self.loaded.lock().await;
-        let running = self.tabpfn.start(Activity::default());
+        let running = self.tabpfn.start();
         let subject = self.find(&task, address, &mut loaded, &running, context).await?;
         let started = Instant::now();
         let answers = match (task, subject) {
@@ -170,8 +172,8 @@ async fn fetch(
         )
     };
     let location = Location::parse(url.clone())?;
-    let found = location.peek(1, context).await.map_err(|cause| unreachable(&cause.message()))?;
-    let (size, _) = found.ok_or_else(|| unreachable(&format!("there is no file '{url}'")))?;
+    let found = location.size(context).await.map_err(|cause| unreachable(&cause.message()))?;
+    let size = found.ok_or_else(|| unreachable(&format!("there is no file '{url}'")))?;
     let memory = loaded.reserve("loading", 2 * size, 0, context)?;
     let file = location.read(context).await?;
     match compute(running, move |_| Ok((sha256(&file), file))).await? {

@@ -34,7 +34,7 @@ pub trait Connection: Debug + Display + Send + Sync {
 /// The workers of a session.
 #[derive(Debug)]
 pub struct Workers {
-    workers: Vec<Remote>,
+    remotes: Vec<Remote>,
     places: Semaphore,
     pub(super) shelf: Arc<Shelf>,
 }
@@ -67,7 +67,7 @@ impl Workers {
         };
         let workers = Arc::new(Self {
             places: Semaphore::new(TASKS_PER_WORKER * connections.len()),
-            workers: connections.into_iter().map(remote).collect(),
+            remotes: connections.into_iter().map(remote).collect(),
             shelf: Shelf::open(folder, &ctx.task_ctx()).await?,
         });
         let Some(tabpfn) = TabPfn::of(&ctx.copied_config()) else {
@@ -79,11 +79,11 @@ impl Workers {
 
     /// Finds out in the background which failing workers are back, since a silent one would stall a query.
     fn ping(self: &Arc<Self>) {
-        for (at, worker) in self.workers.iter().enumerate() {
+        for (at, worker) in self.remotes.iter().enumerate() {
             if worker.failing.load(Relaxed) && !worker.pinged.swap(true, Relaxed) {
                 let this = self.clone();
                 tokio::spawn(async move {
-                    let (worker, ping) = (&this.workers[at], write(&Task::Ping, &[]).unwrap_or_default());
+                    let (worker, ping) = (&this.remotes[at], write(&Task::Ping, &[]).unwrap_or_default());
                     worker.failing.fetch_and(worker.connection.send(ping.into()).await.is_err(), Relaxed);
                     worker.pinged.store(false, Relaxed);
                 });
@@ -121,7 +121,7 @@ impl Round {
 
     /// How many tasks to have under way. Answers are used in order, so quick workers need room to get ahead.
     pub fn window(&self) -> usize {
-        2 * TASKS_PER_WORKER * self.workers.workers.len()
+        2 * TASKS_PER_WORKER * self.workers.remotes.len()
     }
 
     /// Runs a task of `size` rows or series on the least busy worker, or if that fails on the next.
@@ -129,7 +129,7 @@ impl Round {
         let (task, _place) = (Bytes::from(task), self.workers.places.acquire().await);
         loop {
             let (at, _busy) = self.choose()?;
-            let Remote { connection, failing, .. } = &self.workers.workers[at];
+            let Remote { connection, failing, .. } = &self.workers.remotes[at];
             match connection.send(task.clone()).await.and_then(|reply| read(&reply)) {
                 Ok((Reply::Refused(cause), _)) => return exec_err!("{cause}"),
                 Ok((Reply::Done { seconds }, tables)) => {
@@ -151,7 +151,7 @@ impl Round {
     }
 
     fn choose(&self) -> Result<(usize, Arc<()>)> {
-        let (failures, workers) = (self.failures.lock(), &self.workers.workers);
+        let (failures, workers) = (self.failures.lock(), &self.workers.remotes);
         let left = (0..workers.len()).filter(|at| !failures.contains_key(at));
         match left
             .min_by_key(|&at| (workers[at].failing.load(Relaxed), Arc::strong_count(&workers[at].tasks)))

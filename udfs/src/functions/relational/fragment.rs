@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tabpfn_engine::ColumnIndex;
 
 use crate::call::Call;
-use crate::compute::at_planning;
+use crate::errors::at_planning;
 
 const MAX_BYTES: usize = 4_000;
 /// The parser does not count a chain such as `a + b + c` as nesting, but planning it recurses.

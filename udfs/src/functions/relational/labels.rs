@@ -9,7 +9,7 @@ use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit, not, when};
 use tabpfn_engine::listed;
-use tabpfn_relational::{Link, Schedule, Schema, Span, Table};
+use tabpfn_relational::{Kind, Link, Schedule, Schema, Span, Table};
 
 use super::Function;
 use super::fragment::fragment;
@@ -58,8 +58,11 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         [_] => vec!["key".to_owned()],
         several => several.to_vec(),
     };
+    if let Some(name) = names.iter().find(|name| ["time", "label"].contains(&name.as_str())) {
+        return plan_err!("the entity's key has a column '{name}', as the result does; rename it in a view");
+    }
     let passed: BTreeSet<_> = label.column_refs().into_iter().map(|column| column.name.clone()).collect();
-    let rows = windows(LABELS.name, (snapshot, schema), schedule, (events, chosen), Vec::from_iter(passed))?;
+    let rows = windows(LABELS.name, snapshot, schema, schedule, events, chosen, Vec::from_iter(passed))?;
     let key: Vec<_> = rows.schema().columns().into_iter().take(names.len()).map(Expr::Column).collect();
     let (label, aggregates) = split(label, &rows)?;
     let named = key.iter().zip(names).map(|(column, name)| column.clone().alias(name));
@@ -79,13 +82,6 @@ fn plan(mut call: Call, tabpfn: &Arc<TabPfn>) -> Result<LogicalPlan> {
         .build()
 }
 
-fn is_text(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => is_text(values),
-        other => other.is_string(),
-    }
-}
-
 fn column(name: &str) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
@@ -101,7 +97,7 @@ fn split(label: Expr, rows: &LogicalPlan) -> Result<(Expr, Vec<Expr>)> {
             // As text, '9' is more than '100'.
             if let (name @ ("min" | "max" | "sum" | "avg" | "median"), [value]) =
                 (function.func.name(), &function.params.args[..])
-                && is_text(&value.get_type(rows.schema())?)
+                && Kind::of(&value.get_type(rows.schema())?) == Some(Kind::Category)
             {
                 return plan_err!(
                     "label takes the {name} of {value}, which is text; CAST it to a number or a date"

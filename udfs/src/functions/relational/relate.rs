@@ -15,7 +15,7 @@ use tabpfn_relational::{Host, Kind, Table, check_unique};
 use super::Function;
 use super::relations::listing;
 use crate::call::Call;
-use crate::compute::at_planning;
+use crate::errors::at_planning;
 use crate::plan::{Command, command};
 use crate::relational::{Declaration, Map, TableName, Work, check_time};
 use crate::session::TabPfn;
