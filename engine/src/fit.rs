@@ -42,15 +42,15 @@ impl Fit {
     /// Reads `batches`, which have `schema`, and loads the weights if this is their first use. Columns
     /// that the options leave out may be of the type Null in all batches.
     pub fn plan(schema: &Schema, batches: &[RecordBatch], options: &FitOptions, job: &Job) -> Result<Self> {
-        Self::plan_with(schema, batches, options, options.thinking.is_none(), job)
+        Self::plan_with(schema, batches, options, true, job)
     }
 
-    /// Without `usual_views`, the built-in model's members stay plain, as forecasts and effects want them.
+    /// Unless it is `aided`, the built-in model stays plain, as forecasts and effects want it.
     pub(crate) fn plan_with(
         schema: &Schema,
         batches: &[RecordBatch],
         options: &FitOptions,
-        usual_views: bool,
+        aided: bool,
         job: &Job,
     ) -> Result<Self> {
         let selection = options.select(schema)?;
@@ -79,7 +79,7 @@ impl Fit {
         let positive = labelling.classes().and_then(|classes| classes.positive);
         let FitOptions { int8_cache: int8, balance, tune, thinking, .. } = *options;
         let learner = Learner {
-            usual_views: usual_views && pretrained.is_builtin(),
+            aided: aided && pretrained.is_builtin(),
             pretrained,
             table,
             corpora,

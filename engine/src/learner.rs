@@ -16,6 +16,8 @@ use crate::{Job, Metric, Result, Thinking};
 
 /// Rows in time order are sampled from the newest, this many contexts' worth, as in TabPFN-REL.
 const NEWEST_CONTEXTS: usize = 4;
+/// Its intervals are too wide without this. New weights need it chosen again.
+const BUILTIN_REGRESSION_TEMPERATURE: f64 = 0.85;
 
 #[derive(Clone)]
 pub(crate) struct Learner {
@@ -31,8 +33,9 @@ pub(crate) struct Learner {
     pub balance: bool,
     pub tune: Option<Metric>,
     pub thinking: Option<Thinking>,
-    /// Whether members are planned with [`with_usual_views`].
-    pub usual_views: bool,
+    /// Whether to make up for the built-in model's weaknesses: by [`with_usual_views`] unless it thinks, and by
+    /// [`BUILTIN_REGRESSION_TEMPERATURE`].
+    pub aided: bool,
     /// The table's last column, if no member may go without it.
     pub pinned: Option<usize>,
 }
@@ -64,7 +67,7 @@ impl Learner {
         members.iter_mut().for_each(|member| self.pin(member));
         notes.extend(more);
         let plan = Plan { rows, members, notes, is_fold };
-        if self.usual_views { with_usual_views(self, plan, job) } else { Ok(plan) }
+        if self.aided && self.thinking.is_none() { with_usual_views(self, plan, job) } else { Ok(plan) }
     }
 
     pub fn pin(&self, member: &mut MemberPlan) {
@@ -124,8 +127,11 @@ impl Learner {
                 classes: self.request.classes,
             });
         }
-        Ensemble::fit(self.pretrained.clone(), &self.table, plan.members, self.int8, job, share)
-            .map(Core::Ensemble)
+        let ensemble =
+            Ensemble::fit(self.pretrained.clone(), &self.table, plan.members, self.int8, job, share)?;
+        let member_temperature =
+            (self.aided && self.request.classes == 0).then_some(BUILTIN_REGRESSION_TEMPERATURE);
+        Ok(Core::Ensemble(Ensemble { member_temperature, ..ensemble }))
     }
 
     /// The encoded columns of some rows.

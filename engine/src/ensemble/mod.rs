@@ -27,6 +27,8 @@ use plan::MemberPlan;
 pub(crate) struct Ensemble {
     pub pretrained: Arc<Pretrained>,
     pub members: Vec<Member>,
+    /// Divides each member's logits, beside the recipe's own temperature.
+    pub member_temperature: Option<f64>,
 }
 
 /// Batches of members run a few at a time, so that memory does not grow with their number. On a CPU a
@@ -66,7 +68,7 @@ impl Ensemble {
             members
                 .extend(batches.into_par_iter().map(fit).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         }
-        Ok(Self { pretrained, members })
+        Ok(Self { pretrained, members, member_temperature: None })
     }
 
     /// For each of one block of rows: the probability of each class, or the statistics of the
@@ -175,7 +177,8 @@ impl Ensemble {
 
     fn logits(&self, batch: &[Member], matrices: &[Vec<Vec<f64>>], job: &Job) -> Result<Tensor> {
         let members = batch.iter().zip(matrices).map(|(member, matrix)| (&member.cache, &**matrix));
-        self.pretrained.network.predict_each(&Vec::from_iter(members), job)
+        let logits = self.pretrained.network.predict_each(&Vec::from_iter(members), job)?;
+        Ok(self.member_temperature.map_or(Ok(logits.clone()), |temperature| logits / temperature)?)
     }
 }
 

@@ -64,6 +64,8 @@ enum SavedCore {
         weights_sha256: Option<String>,
         precision: Precision,
         members: Vec<SavedMember>,
+        #[serde(default)]
+        member_temperature: Option<f64>,
     },
     Student(Student),
 }
@@ -100,7 +102,7 @@ impl Model {
         let core = match &self.predictor.core {
             &Core::Constant { label, classes } => SavedCore::Constant { label, classes },
             Core::Student(student) => SavedCore::Student(student.clone()),
-            Core::Ensemble(Ensemble { pretrained, members, .. }) => {
+            Core::Ensemble(Ensemble { pretrained, members, member_temperature }) => {
                 let members = members.par_iter().map(|member| SavedMember::new(member, &pretrained.network));
                 let mut members = members.collect::<Result<Vec<_>>>()?;
                 for (index, member) in members.iter_mut().enumerate() {
@@ -118,6 +120,7 @@ impl Model {
                     weights_sha256,
                     precision: pretrained.network.backend.precision(),
                     members,
+                    member_temperature: *member_temperature,
                 }
             }
         };
@@ -203,7 +206,7 @@ impl SavedModel {
                 Core::Student(student)
             }
             SavedCore::Student(_) => return Err(unreadable("its student does not fit its columns".into())),
-            SavedCore::Ensemble { weights_sha256, precision, members } => {
+            SavedCore::Ensemble { weights_sha256, precision, members, member_temperature } => {
                 let weights = match (&weights_sha256, weights) {
                     (None, _) => Weights::carried(container.blob("weights").map_err(unreadable)?),
                     (Some(_), Some(given)) => given,
@@ -229,7 +232,7 @@ impl SavedModel {
                 let members = members.into_par_iter().enumerate().map(open).collect::<Result<_>>()?;
                 (summary.weights, summary.device) =
                     (weights.name().to_owned(), pretrained.network.backend.to_string());
-                Core::Ensemble(Ensemble { pretrained, members })
+                Core::Ensemble(Ensemble { pretrained, members, member_temperature })
             }
         };
         let typical_row = OnceLock::new();
