@@ -200,6 +200,7 @@ impl Weights {
     }
 
     pub(crate) fn load_on(&self, task: Task, backend: Arc<dyn Backend>) -> Result<Pretrained> {
+        let stamps = self.stamps();
         let (file, content, checkpoint) = self.checkpoint_for(task)?;
         let origin = || match content {
             Content::InMemory(bytes) if self.carried => Ok(Origin::Carried(bytes.clone())),
@@ -211,14 +212,23 @@ impl Weights {
             let recipe = Recipe::read(checkpoint.entry("inference_config")?, task)?;
             let context_rows = self.context_rows.min(recipe.max_rows);
             let network = Network::load(checkpoint, task, backend)?;
-            Ok(Pretrained {
-                network,
-                recipe,
-                context_rows,
-                origin: origin.join().expect("hashing does not panic")?,
-            })
+            let origin = origin.join().expect("hashing does not panic")?;
+            // Or the hash could be that of other tensors.
+            if self.stamps() != stamps {
+                return Err("it changed while it was read; try again".into());
+            }
+            Ok(Pretrained { network, recipe, context_rows, origin })
         });
         load.map_err(|problem| blame(file, problem))
+    }
+
+    /// The files on disk as they are now.
+    fn stamps(&self) -> Vec<(String, Content)> {
+        let stamp = |(_, content): &(_, Content)| match content {
+            Content::OnDisk(path, ..) => on_disk(path.clone()).ok(),
+            Content::InMemory(_) => None,
+        };
+        self.files.iter().filter_map(stamp).collect()
     }
 
     /// The width of the embeddings for a task, without loading the network.

@@ -157,6 +157,28 @@ fn numbers(array: &ArrayRef) -> Result<ScalarBuffer<f64>> {
     Ok(numbers.iter().map(|number| number.map_or(f64::NAN, |number| number / per_unit)).collect())
 }
 
+/// When the date that each text spells is over, if any spells one. Unless the texts settle the order of day and
+/// month, each takes its later reading.
+fn spelt_dates(texts: &StringViewArray, host: &dyn Host) -> Option<Vec<Instant>> {
+    let latest = |at: usize| {
+        let text = texts.value(at);
+        let could_be = (6..=40).contains(&text.len()) && text.bytes().filter(u8::is_ascii_digit).count() > 2;
+        Some((at, could_be.then(|| host.latest_date(text))??))
+    };
+    let (places, latest): (Vec<_>, Vec<_>) = (0..texts.len()).into_par_iter().filter_map(latest).unzip();
+    if places.is_empty() {
+        return None;
+    }
+    let dated: ArrayRef =
+        Arc::new(StringViewArray::from_iter_values(places.iter().map(|&at| texts.value(at))));
+    let mut dates = vec![Instant::ALWAYS; texts.len()];
+    for (at, seconds) in places.into_iter().zip(host.dates("", &dated).unwrap_or(latest)) {
+        let date = Instant::from_seconds(seconds);
+        dates[at] = if has_no_hour(texts.value(at)) { end_of_day(date) } else { date };
+    }
+    Some(dates)
+}
+
 impl Categories {
     fn read(array: &ArrayRef, host: &dyn Host) -> Result<Self> {
         let (texts, mut seen) = (cast(array, &DataType::Utf8View)?, HashMap::new());
@@ -172,20 +194,8 @@ impl Categories {
         levels.iter().enumerate().for_each(|(rank, &(_, code))| ranks[code as usize] = rank as u32);
         codes.iter_mut().filter(|code| **code != u32::MAX).for_each(|code| *code = ranks[*code as usize]);
 
-        let date = |&(text, _): &(&str, u32)| {
-            let could_be =
-                (6..=40).contains(&text.len()) && text.bytes().filter(u8::is_ascii_digit).count() > 2;
-            match could_be.then(|| host.latest_date(text)).flatten().map(Instant::from_seconds) {
-                Some(date) if has_no_hour(text) => end_of_day(date),
-                date => date.unwrap_or(Instant::ALWAYS),
-            }
-        };
-        let dates: Vec<_> = levels.par_iter().map(date).collect();
-        Ok(Self {
-            codes,
-            levels: StringViewArray::from_iter_values(levels.iter().map(|level| level.0)),
-            dates: dates.iter().any(|&date| date != Instant::ALWAYS).then_some(dates),
-        })
+        let levels = StringViewArray::from_iter_values(levels.iter().map(|level| level.0));
+        Ok(Self { codes, dates: spelt_dates(&levels, host), levels })
     }
 
     /// Up to `count` of the commonest levels among these rows. Rare ones are left out, as is the second of

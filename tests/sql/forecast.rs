@@ -54,7 +54,7 @@ async fn a_dropped_forecast_stops_and_returns_its_memory() {
     let started = || matches!(session.tabpfn.progress()[..], [Progress::Fitting(share)] if share > 0.0);
     tokio::select! {
         outcome = session.try_run(hour) => panic!("the forecast ended: {outcome:?}"),
-        () = until(started) => assert!(session.reserved() > 1 << 20),
+        held = async { until(started).await; session.reserved() } => assert!(held > 1 << 20),
     }
     until(|| session.tabpfn.progress().is_empty() && session.reserved() == 0).await;
 }

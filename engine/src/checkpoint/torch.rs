@@ -41,7 +41,8 @@ pub(super) fn index(source: &mut Source) -> Loaded<Index> {
 
 /// `torch.save` does not compress, so each file is a slice of the archive.
 fn unzip(source: &mut Source) -> Loaded<HashMap<String, Range<usize>>> {
-    let mut archive = ZipArchive::new(&mut source.reader)?;
+    let mut archive =
+        ZipArchive::new(&mut source.reader).map_err(|cause| format!("it may be cut short ({cause})"))?;
     (0..archive.len())
         .map(|index| {
             let file = archive.by_index_raw(index)?;

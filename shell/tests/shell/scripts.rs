@@ -103,14 +103,18 @@ fn ctrl_c_ends_a_script_with_130() {
 }
 
 #[test]
-fn an_endless_sum_is_refused_wherever_it_stands() {
+fn an_endless_chain_is_refused_wherever_it_stands() {
     let sum = |terms| vec!["1"; terms].join("+");
-    for sql in [
-        format!("SELECT {}", sum(3000)),
-        format!("CREATE EXTERNAL TABLE t (a INT DEFAULT {}) STORED AS CSV LOCATION 't.csv'", sum(3000)),
-        format!("SELECT {}+)", sum(200_000)),
+    let table =
+        format!("CREATE EXTERNAL TABLE t (a INT DEFAULT {}) STORED AS CSV LOCATION 't.csv'", sum(3000));
+    for (sql, cause) in [
+        (format!("SELECT {}", sum(3000)), "1000 levels"),
+        (table, "1000 levels"),
+        (format!("SELECT {}+)", sum(200_000)), "20000 tokens"),
+        (format!("SELECT {})", "CASE WHEN true THEN 1 END +".repeat(30_000)), "20000 tokens"),
+        (["SELECT 1"; 4000].join(" UNION ALL "), "1000 queries"),
     ] {
-        Folder::with("deep.sql", sql).run(&["-f", "deep.sql"]).fails_with(&["more than 1000 levels"]);
+        Folder::with("deep.sql", sql).run(&["-f", "deep.sql"]).fails_with(&[cause]);
     }
     let rows = format!("SELECT count(*) AS n FROM (VALUES {})", vec!["(1+1)"; 21_000].join(","));
     Folder::with("long.sql", rows).run(&["-q", "--format", "csv", "-f", "long.sql"]).prints("n\n21000\n");

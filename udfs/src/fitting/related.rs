@@ -89,14 +89,18 @@ impl Related {
         let (mut notes, mut future) = (flattening.notes(), self.flattening.holding_the_future());
         future.retain(|name| !used.contains(name.as_str()));
         if !future.is_empty() {
-            notes.push(format!("left out for often lying after a row's time: {}", listed(future)));
+            notes.push(format!(
+                "left out for often lying on or after the day of a row's time: {}",
+                listed(future)
+            ));
         }
         let count = flattening.features().len();
         let depth = match chosen_depth {
             Some(depth) => format!("{depth}, chosen on held-out rows"),
             None => self.flattening.depth().to_string(),
         };
-        notes.insert(0, format!("{count} features come from related tables, to depth {depth}"));
+        let come = if count == 1 { "feature comes" } else { "features come" };
+        notes.insert(0, format!("{count} {come} from related tables, to depth {depth}"));
         let history = flattening.history(schema, rows)?;
         let history = history.map(|rows| copy_rows(std::slice::from_ref(&rows), 0..rows.num_rows()));
         let description =
