@@ -2,12 +2,19 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use arrow::compute::take_record_batch;
+
 use crate::predictor::Core;
+use crate::stats::spaced;
+use crate::table::indices;
 use crate::table::target::Classes;
 use crate::training::Training;
 use crate::{Error, Job, Model, Result};
 
-/// The parts index one another in too many ways to check each, so the model must also answer one of its rows.
+/// A missing value skips some steps, so one row would not do.
+const TRIED_ROWS: usize = 6;
+
+/// The parts index one another in too many ways to check each, so the model must also answer a few of its rows.
 pub(super) fn checked(assemble: impl FnOnce() -> Result<Model>) -> Result<Model> {
     let tried = AssertUnwindSafe(|| -> Result<_> {
         let model = assemble()?;
@@ -15,7 +22,9 @@ pub(super) fn checked(assemble: impl FnOnce() -> Result<Model>) -> Result<Model>
             return Ok(None);
         }
         let (job, Training { encoder, rows, .. }) = (&Job::default(), &*model.training);
-        model.predictor.answers(&encoder.encode_as(job, &rows.slice(0, 1))?, &[None], job)?;
+        let few =
+            take_record_batch(rows, &indices(&spaced(&Vec::from_iter(0..rows.num_rows()), TRIED_ROWS)))?;
+        model.predictor.answers(&encoder.encode_as(job, &few)?, &[None], job)?;
         Ok(Some(model))
     });
     let model = catch_unwind(tried).unwrap_or(Ok(None))?;
@@ -30,8 +39,10 @@ fn counts_agree(model: &Model) -> bool {
             && positive.is_none_or(|at| at < names.len())
             && labels.iter().all(|label| (0.0..names.len() as f64).contains(label))
     };
+    let members = model.predictor.ensemble().map_or(&[][..], |ensemble| &ensemble.members);
     (model.summary.classes, model.summary.features) == (count, encoder.len())
         && !labels.is_empty()
+        && members.iter().flat_map(|member| &member.rows).all(|&row| row < labels.len())
         && labels.len() == rows.num_rows()
         && labelling.classes().is_none_or(classes_fit)
         && !matches!(model.predictor.core, Core::Constant { classes, .. } if classes != count.unwrap_or(0))
@@ -52,7 +63,11 @@ mod tests {
         let column =
             Arc::new(Float64Array::from_iter_values((0..20).map(|x| f64::from(x) / 7.0))) as ArrayRef;
         let table = RecordBatch::try_from_iter([("x", column.clone()), ("y", column)]).unwrap();
-        let spoilers: [fn(&mut Model); 3] = [
+        let spoilers: [fn(&mut Model); 4] = [
+            |model| {
+                let Core::Ensemble(ensemble) = &mut model.predictor.core else { unreachable!() };
+                ensemble.members[1].rows[0] = 20;
+            },
             |model| model.summary.features = 9,
             |model| model.predictor.core = Core::Constant { label: 0.0, classes: 1 << 40 },
             |model| {
