@@ -115,11 +115,14 @@ def check_latencies(folder: Path) -> bool:
     ]
     prepare.append(f"SELECT * FROM tabpfn_fit('m', train, {FIT})")
     both = [f"SELECT * FROM tabpfn_predict(train, train, {FIT})"] * 3
-    ours = min(shell.run(prepare + both, THREADS).seconds[-3:])
     x = table.slice(0, 1000).to_pandas()
     y = x.pop("target")
     trees = CatBoostClassifier(thread_count=THREADS, verbose=0, allow_writing_files=False)
-    theirs = min(timed(lambda: trees.fit(x, y).predict_proba(x)) for _ in range(3))
+    # In turns, so that a slow spell of the machine falls on both.
+    ours = theirs = float("inf")
+    for _ in range(5):
+        ours = min(ours, *shell.run(prepare + both, THREADS).seconds[-len(both) :])
+        theirs = min(theirs, *(timed(lambda: trees.fit(x, y).predict_proba(x)) for _ in both))
     print(f"fit plus predict, 1,000 x 20: {ours:.2f} s; default CatBoost {theirs:.2f} s")
 
     session.sql(";".join(prepare))
