@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from speed import WRITE_TABLE, python
+from speed import WRITE_TABLE, has_bf16, python
 
 import shell
 
@@ -77,11 +77,10 @@ def main() -> int:
         print(f"fit {fit:.2f} s, save {save:.2f} s, load {load:.2f} s: {fit / load:.1f}x")
         sizes = args.rows, args.estimators, args.threads, args.budget, args.explained
         # Where the processor has bf16, the peer's "auto" is autocast, which can be the slower one.
-        has_bf16 = "_bf16" in Path("/proc/cpuinfo").read_text()
         peer = min(
             json.loads(python("-c", PEER, args.weights, table, cache, precision, *sizes))
             for cache in ("auto", "int8")
-            for precision in (["auto", "bf16"] if has_bf16 else ["auto"])
+            for precision in (["auto", "bf16"] if has_bf16() else ["auto"])
         )
     ours = min(explains)
     print(f"explain {ours:.2f} s a row, tabpfn-extensions {peer:.2f} s: {peer / ours:.2f}x")

@@ -86,10 +86,14 @@ def repeats(case: Case) -> int:
     return 2 if case.rows * case.features <= 12_500 and case.rows <= 1000 else 1
 
 
+def has_bf16() -> bool:
+    """Return whether the processor multiplies bf16 itself."""
+    return any(flag in Path("/proc/cpuinfo").read_text() for flag in ("avx512_bf16", "amx_bf16"))
+
+
 def fastest_settings(args: argparse.Namespace) -> str:
     """Try each precision that is allowed, then the other fit mode and each memory variant."""
-    has_bf16 = any(f in Path("/proc/cpuinfo").read_text() for f in ("avx512_bf16", "amx_bf16"))
-    allowed = ["f32", "bf16", "autocast"] if has_bf16 and args.precision == "auto" else ["f32"]
+    allowed = ["f32", "bf16", "autocast"] if has_bf16() and args.precision == "auto" else ["f32"]
 
     def best(choices: list[str], variant: str) -> tuple[str, str]:
         reports = {each: time_reference(args, PROBE, f"{each} {variant}") for each in choices}

@@ -124,7 +124,7 @@ def test_mistakes_raise_ordinary_exceptions(session):
         session.sql("SELECT * FROM tabpfn_predict('m', t)")
     with pytest.raises(dt.Error, match="missing.parquet"):
         session.register("t", "missing.parquet")
-    with pytest.raises(dt.Error, match="an expression has more than"):
+    with pytest.raises(dt.Error, match="an expression has more than 20000 tokens"):
         session.sql("SELECT 1" + "+1" * 300_000)
     with pytest.raises(TypeError, match="cannot register a list"):
         session.register("t", [1])
